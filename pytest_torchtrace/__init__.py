@@ -1,0 +1,1 @@
+"""Compile regression testing for `torch.compile`."""

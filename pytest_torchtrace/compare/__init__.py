@@ -1,0 +1,1 @@
+"""Two snapshots, a budget or several ranks in; findings out."""

@@ -1,0 +1,1 @@
+"""Findings in; text, HTML, Markdown and JSON out."""

@@ -1,0 +1,1 @@
+"""What we keep: the canonical form, the file format and the store."""

@@ -1,0 +1,51 @@
+"""Places in source code, and which of them are the user's."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+import msgspec
+
+# Torch shortens its own paths in some records, so its top-level folders count too.
+_TORCH = re.compile(
+    r"(^|/)torch/(?!.*/test_[^/]*$)(_\w+|amp|ao|autograd|backends|compiler|cuda|distributed|distributions|export|func|"
+    r"functional|fx|jit|library|masked|nested|nn|optim|overrides|random|sparse|testing|utils)(/|\.py$)"
+    r"|^(_dynamo|_inductor|_functorch|_higher_order_ops|_subclasses|_library|_refs|_decomp|_prims\w*|nn/modules|"
+    r"nn/parallel|nn/utils|fx/experimental)/|^(_ops|_tensor|_compile|nn/functional|utils/_\w+)\.py$"
+)
+_PYTHON = re.compile(r"^<frozen |^<eval_with_key>|(^|/)[Ll]ib/(python3\.\d+t?/)(?!site-packages|dist-packages)")
+_RESUMED = re.compile(r"(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)+")
+
+
+class Place(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A line of source code. `code` is its text, where the trace has it."""
+
+    file: str
+    line: int
+    function: str = ""
+    code: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+def is_framework(file: str) -> bool:
+    """Whether the file belongs to torch or to Python itself."""
+    file = file.replace("\\", "/")
+    return bool(_TORCH.search(file) or _PYTHON.search(file))
+
+
+def is_installed(file: str) -> bool:
+    return "site-packages" in file or "dist-packages" in file
+
+
+def innermost_user_place(stack: Iterable[Place]) -> Place | None:
+    """The last frame outside torch and Python, of a stack that starts with the outermost."""
+    return next((place for place in reversed(list(stack)) if not is_framework(place.file)), None)
+
+
+def original_name(function: str) -> str:
+    """The function that a frame resumed after a graph break belongs to."""
+    match = _RESUMED.fullmatch(function)
+    return match[1] if match else function
