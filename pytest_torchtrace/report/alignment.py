@@ -1,0 +1,70 @@
+"""Lines up the two sides of a diff."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from itertools import zip_longest
+from typing import NamedTuple
+
+from rapidfuzz.distance import Indel
+
+from pytest_torchtrace.compare.findings import Diff
+
+_CONTEXT = 3
+
+
+class Pair(NamedTuple):
+    """Indices into the two sides. One is None for a line that the other side lacks."""
+
+    old: int | None
+    new: int | None
+    same: bool
+
+
+def align(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[Pair]:
+    """Every item of both sides once, in order. Between two equal stretches, the rest is paired by position."""
+    numbers: dict[Hashable, int] = {}
+    left, right = ([numbers.setdefault(item, len(numbers)) for item in side] for side in (old, new))
+    pairs: list[Pair] = []
+    at_old = at_new = 0
+    for block in Indel.opcodes(left, right).as_matching_blocks():
+        pairs += [Pair(a, b, False) for a, b in zip_longest(range(at_old, block.a), range(at_new, block.b))]
+        pairs += [Pair(block.a + step, block.b + step, True) for step in range(block.size)]
+        at_old, at_new = block.a + block.size, block.b + block.size
+    return pairs
+
+
+def hunks(pairs: Sequence[Pair]) -> list[range]:
+    """The stretches of `pairs` that hold a change, with a few lines around each."""
+    found: list[range] = []
+    for index, pair in enumerate(pairs):
+        if not pair.same:
+            start, stop = max(index - _CONTEXT, 0), min(index + _CONTEXT + 1, len(pairs))
+            if found and start <= found[-1].stop + 1:
+                start = found.pop().start
+            found.append(range(start, stop))
+    return found
+
+
+def unified(diff: Diff) -> list[str]:
+    """The hunks of a unified diff."""
+    pairs = align(diff.old, diff.new)
+    lines: list[str] = []
+    at_old = at_new = done = 0
+    for hunk in hunks(pairs):
+        at_old, at_new, done = at_old + hunk.start - done, at_new + hunk.start - done, hunk.stop
+        body: list[str] = []
+        added: list[str] = []
+        for old, new, same in pairs[hunk.start : hunk.stop]:
+            if same:
+                body += added
+                added = []
+            if old is not None:
+                body.append((" " if same else "-") + diff.old[old])
+            if new is not None and not same:
+                added.append("+" + diff.new[new])
+        body += added
+        olds, news = (sum(line[0] != sign for line in body) for sign in "+-")
+        lines += [f"@@ -{at_old + bool(olds)},{olds} +{at_new + bool(news)},{news} @@", *body]
+        at_old, at_new = at_old + olds, at_new + news
+    return lines

@@ -1,0 +1,66 @@
+"""Findings as GitHub Actions workflow commands, which put them on the user's lines in a pull request."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from pytest_torchtrace.compare.findings import plural
+from pytest_torchtrace.report.escaping import one_line, shortened
+from pytest_torchtrace.report.results import Result
+from pytest_torchtrace.report.suite import SharedCause, Source, arrange, rank_label
+from pytest_torchtrace.trace.places import is_installed
+
+_MOST_ANNOTATIONS = 50  # GitHub keeps no more for one job.
+_MOST_LINES = 8
+_MOST_TESTS = 3
+
+
+def annotations(results: Sequence[Result], root: Path, source: Source = "pytest") -> list[str]:
+    """One line to print for each cause, however many tests it hits. The worst come first."""
+    # GitHub wants paths from the top of the repository, which may lie above pytest's root directory.
+    workspace = Path(os.environ.get("GITHUB_WORKSPACE") or root)
+    if not root.is_relative_to(workspace):
+        workspace = root
+    causes = arrange([result for result in results if result.findings], root, source).causes
+    return [_command(cause, root, workspace, source) for cause in causes[:_MOST_ANNOTATIONS]]
+
+
+def _command(cause: SharedCause, root: Path, workspace: Path, source: Source) -> str:
+    found = cause.finding
+    failed = any(entry.result.status == "failed" for entry in cause.entries)
+    level = {"regression": "error" if failed else "warning", "change": "warning"}.get(found.severity, "notice")
+    properties = {**_location(cause, root, workspace, source), "title": f"torchtrace {found.severity}"}
+
+    lines = [f"{found.title} ({rank_label(found.ranks)})" if found.ranks else found.title]
+    lines += found.details[:_MOST_LINES]
+    if found.place and "line" not in properties:
+        lines.append(f"at {found.place}")
+    if found.hint:
+        lines.append(f"hint: {found.hint}")
+    if source == "pytest":
+        tests = [entry.result.test for entry in cause.entries]
+        lines += [f"in {plural(len(tests), 'test')}:", *tests[:_MOST_TESTS], *(["..."] * (len(tests) > _MOST_TESTS))]
+
+    message = "%0A".join(_escaped(shortened(line, 300)) for line in lines)
+    listed = ",".join(
+        f"{name}={_escaped(value).replace(':', '%3A').replace(',', '%2C')}" for name, value in properties.items()
+    )
+    return f"::{level} {listed}::{message}"
+
+
+def _location(cause: SharedCause, root: Path, workspace: Path, source: Source) -> dict[str, str]:
+    """The finding's line if that is in the repository, and else the file of the first test that it hits."""
+    place = cause.finding.place
+    if place and not is_installed(place.file) and not place.file.startswith("<"):
+        file = root / place.file
+        if file.is_relative_to(workspace):
+            return {"file": file.relative_to(workspace).as_posix(), "line": str(place.line)}
+    if source != "pytest":
+        return {}
+    return {"file": (root.relative_to(workspace) / cause.entries[0].result.test.partition("::")[0]).as_posix()}
+
+
+def _escaped(text: str) -> str:
+    return one_line(text).replace("%", "%25")

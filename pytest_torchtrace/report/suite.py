@@ -1,0 +1,198 @@
+"""A whole run, arranged once for every report: the worst first, and each cause once with the tests that it hits."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path, PurePath
+from typing import Literal, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from pytest_torchtrace.compare.findings import SEVERITIES, Finding, plural
+from pytest_torchtrace.report.overview import CompileRow, Cost, Overview
+from pytest_torchtrace.report.results import Result
+
+Source = Literal["pytest", "show", "diff", "ranks"]
+STATUSES = ("failed", "passed", "written", "not-checked", "not-compiled")
+
+_Placed = TypeVar("_Placed", Finding, Cost, CompileRow)
+_COUNT = re.compile(r"\b\d[\d,.]*\b(?: (\w+?)s?\b)?")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One test, or one log or pair of logs, with its paths relative to the root directory."""
+
+    number: int
+    result: Result
+    findings: tuple[Finding, ...]
+    overview: Overview | None
+
+    @property
+    def counts(self) -> dict[str, int]:
+        counts = Counter(found.severity for found in self.findings if not found.secondary)
+        return {severity: counts[severity] for severity in SEVERITIES if counts[severity]}
+
+
+@dataclass
+class SharedCause:
+    """A finding, and every test that has it. `finding` is the first test's."""
+
+    finding: Finding
+    entries: list[Entry] = field(default_factory=list)
+
+
+@dataclass
+class SharedCost:
+    """A graph break or recompile cause, new or accepted, added up over the run."""
+
+    cost: Cost
+    entries: list[Entry] = field(default_factory=list)
+    compiles: int = 0
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Suite:
+    source: Source
+    root: Path
+    entries: Sequence[Entry]
+    causes: Sequence[SharedCause]
+    costs: Sequence[SharedCost]
+
+    @property
+    def statuses(self) -> dict[str, int]:
+        counts = Counter[str](entry.result.status for entry in self.entries)
+        return {status: counts[status] for status in STATUSES}
+
+    @property
+    def severities(self) -> dict[str, int]:
+        """Distinct causes: one that hits many tests counts once."""
+        counts = Counter(cause.finding.severity for cause in self.causes)
+        return {severity: counts[severity] for severity in SEVERITIES}
+
+    @property
+    def compiles(self) -> list[CompileRow]:
+        return [row for entry in self.entries if entry.overview for row in entry.overview.compiles]
+
+    @property
+    def headline(self) -> str:
+        """Never says that all is well unless something was compared."""
+        statuses = self.statuses
+        if self.causes:
+            return ", ".join(plural(count, severity) for severity, count in self.severities.items() if count)
+        if self.source == "show":
+            return compile_counts(self.compiles)
+        if statuses["failed"]:
+            return f"{plural(statuses['failed'], 'test')} failed"
+        if self.source != "pytest":
+            return "the ranks agree" if self.source == "ranks" else "no differences"
+        if statuses["passed"]:
+            return f"no findings in {plural(statuses['passed'], 'test')}"
+        return f"snapshots written for {plural(statuses['written'], 'test')}" if statuses["written"] else NOTHING
+
+
+NOTHING = "nothing was compared"
+
+
+def arrange(results: Sequence[Result], root: Path, source: Source = "pytest") -> Suite:
+    # The order must not depend on which xdist worker finished first.
+    ordered = sorted(results, key=lambda result: (_urgency(result), result.test))
+    entries = [_entry(number, result, root) for number, result in enumerate(ordered, 1)]
+    return Suite(source, root, entries, _shared_causes(entries), _shared_costs(entries))
+
+
+def compile_counts(rows: Sequence[CompileRow]) -> str:
+    """Such as "4 compiles (3 recompiles) in 1.20 s"."""
+    compiles = [row for row in rows if row.outcome != "limit"]
+    if not compiles:
+        return "nothing compiled"
+    recompiles = sum(row.recompile for row in compiles)
+    again = f" ({plural(recompiles, 'recompile')})" if recompiles else ""
+    return f"{plural(len(compiles), 'compile')}{again} in {duration(sum(row.seconds for row in compiles))}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.2f} s" if seconds < 99.995 else f"{seconds:,.0f} s"
+
+
+def rank_label(ranks: Sequence[int]) -> str:
+    """Such as "rank 1" or "ranks 0-3, 7"."""
+    runs: list[list[int]] = []
+    for rank in sorted(ranks):
+        if runs and runs[-1][-1] == rank - 1:
+            runs[-1].append(rank)
+        else:
+            runs.append([rank])
+    parts = [f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs]
+    return f"rank{'s' if len(ranks) > 1 else ''} {', '.join(parts)}" if ranks else ""
+
+
+def relative(item: _Placed, root: Path) -> _Placed:
+    if item.place is None:
+        return item
+    return replace(item, place=replace(item.place, file=_relative_file(item.place.file, root)))
+
+
+@cache
+def _relative_file(file: str, root: Path) -> str:
+    path = PurePath(file)
+    return path.relative_to(root).as_posix() if path.is_relative_to(root) else file
+
+
+def _urgency(result: Result) -> tuple[int, int]:
+    worst = (SEVERITIES.index(found.severity) for found in result.findings if not found.secondary)
+    return min(worst, default=len(SEVERITIES)), STATUSES.index(result.status)
+
+
+def _entry(number: int, result: Result, root: Path) -> Entry:
+    findings = sorted(result.findings, key=lambda found: (found.secondary, SEVERITIES.index(found.severity)))
+    overview = None
+    if result.overview is not None:
+        overview = msgspec.convert(result.overview, Overview)
+        overview = replace(
+            overview,
+            compiles=tuple(relative(row, root) for row in overview.compiles),
+            graph_breaks=tuple(relative(cost, root) for cost in overview.graph_breaks),
+            recompile_causes=tuple(relative(cost, root) for cost in overview.recompile_causes),
+        )
+    return Entry(number, result, tuple(relative(found, root) for found in findings), overview)
+
+
+def _without_counts(text: str) -> str:
+    """One cause makes one test recompile 2 times and another 5 times."""
+    return _COUNT.sub(r"# \1", text)
+
+
+def _shared_causes(entries: Sequence[Entry]) -> list[SharedCause]:
+    causes: dict[object, SharedCause] = {}
+    for entry in entries:
+        seen = Counter[object]()
+        for found in entry.findings:
+            if found.secondary:
+                continue
+            key = (found.severity, found.kind, str(found.place), _without_counts(found.title))
+            # Two findings of one test stay two, however alike they read.
+            seen[key] += 1
+            causes.setdefault((key, seen[key]), SharedCause(found)).entries.append(entry)
+    return sorted(causes.values(), key=lambda cause: (SEVERITIES.index(cause.finding.severity), -len(cause.entries)))
+
+
+def _shared_costs(entries: Sequence[Entry]) -> list[SharedCost]:
+    costs: dict[object, SharedCost] = {}
+    for entry in entries:
+        for cost in (*entry.overview.graph_breaks, *entry.overview.recompile_causes) if entry.overview else ():
+            key = (cost.kind, cost.function, str(cost.place), _without_counts(cost.reason))
+            shared = costs.setdefault(key, SharedCost(cost))
+            if not shared.entries or shared.entries[-1] is not entry:
+                shared.entries.append(entry)
+            shared.compiles += cost.compiles
+            shared.seconds += cost.seconds
+    return sorted(costs.values(), key=lambda shared: -shared.seconds)
