@@ -1,0 +1,116 @@
+"""The folder of snapshots: `<test file without .py>/<test>[.<artifact>].<environment>.yaml`.
+
+syrupy's assertion session is not involved: its sweep deletes the files of skipped tests and of other environments.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
+
+from syrupy.data import Snapshot, SnapshotCollection
+
+from pytest_torchtrace.snapshot import file_format, file_names
+from pytest_torchtrace.snapshot.environment import Environment
+from pytest_torchtrace.snapshot.file_format import SnapshotError
+from pytest_torchtrace.snapshot.files import SnapshotFiles
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    artifact: str  # As the file name spells it; "" for the whole-test snapshot.
+    environment: Environment
+    path: Path
+
+
+class Store:
+    def __init__(self, folder: Path, root: Path | None = None) -> None:
+        """Messages name files relative to `root`, which is the folder's parent unless given."""
+        self.folder = folder
+        self._root = folder.parent if root is None else root
+        self._files = SnapshotFiles()
+        self._listings: dict[str, dict[str, list[StoredFile]]] = {}
+
+    def stem(self, nodeid: str) -> PurePosixPath:
+        """The test's own relative path, without a suffix. Append to its name: it may have dots."""
+        path, test = file_names.split_id(nodeid)
+        return PurePosixPath(file_names.folder_of(path), file_names.name_of_test(test))
+
+    def path(self, nodeid: str, environment: Environment, artifact: str = "") -> Path:
+        path, test = file_names.split_id(nodeid)
+        return self.folder / file_names.folder_of(path) / file_names.file_name(test, artifact, environment)
+
+    def stored(self, nodeid: str) -> list[StoredFile]:
+        """The test's files, for every artifact and environment."""
+        path, test = file_names.split_id(nodeid)
+        listing = self._listings.get(path)
+        if listing is None:
+            listing = self._listings[path] = {}
+            for name, file in _list(self.folder / file_names.folder_of(path)):
+                listing.setdefault(name, []).append(file)
+        return list(listing.get(file_names.name_of_test(test), ())) if listing else []
+
+    def environments(self, nodeid: str, artifact: str = "") -> list[Environment]:
+        """The environments that have this snapshot."""
+        spelling = file_names.name_of_artifact(artifact)
+        return [file.environment for file in self.stored(nodeid) if file.artifact == spelling]
+
+    def walk(self) -> Iterator[tuple[PurePosixPath, StoredFile]]:
+        """Every snapshot in the folder, with the `stem` of the test that it was written for."""
+        for parent, folders, _ in os.walk(self.folder):
+            folders.sort()
+            relative = Path(parent).relative_to(self.folder).as_posix()
+            for name, file in _list(Path(parent)):
+                yield PurePosixPath(relative, name), file
+
+    def shown(self, path: Path) -> str:
+        return (path.relative_to(self._root) if path.is_relative_to(self._root) else path).as_posix()
+
+    def read(self, path: Path, kind: type[T]) -> T:
+        name = self.shown(path)
+        data = self._files.read_snapshot_data_from_location(snapshot_location=str(path), shown_as=name)
+        if data is None:
+            raise file_format.DamagedSnapshot(name, "is missing")
+        return file_format.loads(data, kind, name)
+
+    def write(self, path: Path, text: str) -> None:
+        """Replace the file in one step. Raises `NewerFormat` instead if a later release wrote it."""
+        collection = SnapshotCollection(location=str(self._inside(path)))
+        collection.add(Snapshot(name=path.stem, data=text))
+        self._files.write_snapshot_collection(snapshot_collection=collection, shown_as=self.shown(path))
+        self._listings.clear()
+
+    def delete(self, path: Path) -> None:
+        """Delete the file, and the folders that this leaves empty. Raises `NewerFormat` as `write` does."""
+        self._files.delete_snapshots(snapshot_location=str(self._inside(path)), shown_as=self.shown(path))
+        self._listings.clear()
+        for parent in path.parents[: len(path.relative_to(self.folder).parts) - 1]:
+            try:
+                parent.rmdir()
+            except OSError:
+                break
+
+    def _inside(self, path: Path) -> Path:
+        # Paths also arrive from remote workers.
+        inside = path.is_relative_to(self.folder) and ".." not in path.relative_to(self.folder).parts
+        if not inside or file_names.parse_file_name(path.name) is None:
+            raise SnapshotError(f"{path} is not the name of a snapshot in {self.folder}")
+        return path
+
+
+def _list(folder: Path) -> Iterator[tuple[str, StoredFile]]:
+    try:
+        with os.scandir(folder) as entries:
+            names = sorted(entry.name for entry in entries if entry.is_file())
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    except OSError as error:
+        raise SnapshotError(f"{folder} cannot be read: {error.strerror or error}") from None
+    for name in names:
+        if parsed := file_names.parse_file_name(name):
+            yield parsed.test, StoredFile(parsed.artifact, parsed.environment, folder / name)
