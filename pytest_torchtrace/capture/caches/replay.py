@@ -1,0 +1,196 @@
+"""Make a cache hit log the artifacts of a miss, for tests that ask for artifacts.
+
+On a miss we keep a journal of them inside the cache entry; on a hit we log those that torch did not. A hit also
+loads the backward code at once, which a miss compiles only when it is needed, so its records are held back until then.
+"""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from pytest_torchtrace.capture.patching import force_config, replace
+from pytest_torchtrace.trace.records import Record
+
+# Kind, fields and payload. Plain types only: entries are unpickled by runs that do not have this package.
+Line = tuple[str, dict[str, Any], Any]
+
+_JOURNAL = "_torchtrace_journal"
+_ARTIFACTS = ("artifact", "graph_dump")
+_CODE = ("inductor_post_grad_graph", "inductor_output_code")
+
+
+@dataclass
+class _Thread(threading.local):
+    aot: list[Line] | None = None  # The journal of the AOTAutograd compile in progress.
+    inductor: list[Line] | None = None  # That of the graph which Inductor is compiling or loading.
+    holding_back: bool = False
+    held_back: list[Line] = field(default_factory=list)
+
+
+_thread = _Thread()
+_requests: list[object] = []
+
+
+def measure_everything(undo: ExitStack) -> None:
+    """Also produce runtime estimates, and everything that torch leaves out on a cache hit. Imports nothing."""
+    request = object()
+    _requests.append(request)
+    undo.callback(_requests.remove, request)
+
+
+def is_measuring() -> bool:
+    return bool(_requests)
+
+
+def has_journal(entry: Any) -> bool:
+    return hasattr(entry, _JOURNAL)
+
+
+def end_of_aot_compile() -> list[Line]:
+    """Close the journal, and hand over the records that are due when this compile's backward first runs."""
+    held_back, _thread.held_back, _thread.aot = _thread.held_back, [], None
+    return held_back
+
+
+def log(lines: Sequence[Line], compile_id: Any = None) -> None:
+    from torch._logging import trace_structured
+
+    for kind, fields, payload in lines:
+        trace_structured(
+            kind,
+            lambda fields=fields: fields,
+            payload_fn=lambda payload=payload: payload,
+            expect_trace_id=False,
+            record_logging_overhead=False,
+            compile_id=compile_id,
+        )
+
+
+def install(undo: ExitStack) -> None:
+    from torch._logging._internal import trace_log
+
+    trace_log.addFilter(_overhear)
+    undo.callback(trace_log.removeFilter, _overhear)
+    undo.callback(end_of_aot_compile)
+    _install_for_aot_autograd(undo)
+    _install_for_inductor(undo)
+
+
+def _overhear(logged: logging.LogRecord) -> bool:
+    journal = _thread.aot if _thread.inductor is None else _thread.inductor
+    if journal is None:
+        return True
+    record = Record(getattr(logged, "metadata", {}), getattr(logged, "payload", None))
+    # Cache events and our own records describe this run and not the graph.
+    if record.kind not in (*_ARTIFACTS, *_CODE) or "_cache_" in record.name or record.name.startswith("torchtrace_"):
+        return True
+    line = (record.kind, dict(record.fields), record.payload)
+    journal.append(line)
+    if line[2] is None and record.name.startswith("inductor_provenance"):
+        return False  # Only a hit logs these while provenance tracking is off, and it logs them empty.
+    if _thread.holding_back:
+        _thread.held_back.append(line)
+    return not _thread.holding_back
+
+
+def _log_missing(owner: Any, heard: Sequence[Line]) -> None:
+    def name(line: Line) -> str:
+        found = str(line[1].get("name", line[0]))
+        return "inductor_post_grad_graph" if found == "after_post_grad_graph" else found  # torch 2.9, on a miss.
+
+    names = {name(line) for line in heard if line[2] is not None}
+    log([line for line in getattr(owner, _JOURNAL, ()) if name(line) not in names])
+
+
+@contextmanager
+def _inductor_journal() -> Iterator[list[Line]]:
+    outer, journal = _thread.inductor, list[Line]()
+    _thread.inductor = journal
+    try:
+        yield journal
+    finally:
+        _thread.inductor = outer
+
+
+def _install_for_aot_autograd(undo: ExitStack) -> None:
+    from torch._functorch import config
+    from torch._functorch._aot_autograd import autograd_cache
+
+    cache = autograd_cache.AOTAutogradCache
+    try_load, lookup, save = cache.try_load, cache._lookup, cache.save
+    backward = autograd_cache.CompiledBackward
+    load_backward = backward.load
+    journals: dict[str, list[Line]] = {}  # By key: an entry is saved only once its backward has been compiled.
+    found: dict[int, Any] = {}  # By thread.
+
+    def remembering_lookup(key: str, *args: Any, **kwargs: Any) -> Any:
+        result = lookup(key, *args, **kwargs)
+        if _thread.aot is not None:
+            journals[key] = _thread.aot
+            # From torch 2.13 the entry comes with its pickled form.
+            found[threading.get_ident()] = result[0] if isinstance(result, tuple) else result
+        return result
+
+    def load_and_replay(*args: Any, **kwargs: Any) -> Any:
+        heard: list[Line] = []
+        _thread.aot, _thread.held_back = (heard if is_measuring() else None), []
+        result = try_load(*args, **kwargs)
+        entry = found.pop(threading.get_ident(), None)
+        if (result[0] if isinstance(result, tuple) else result) is None:
+            _thread.held_back = []
+        elif entry is not None:
+            _log_missing(entry, heard)
+        return result
+
+    def load_held_back(self: Any, *args: Any, **kwargs: Any) -> Any:
+        is_lazy = not (self.num_symints_saved_for_bw_ or getattr(config, "force_non_lazy_backward_lowering", False))
+        _thread.holding_back = is_lazy and _thread.aot is not None
+        try:
+            return load_backward(self, *args, **kwargs)
+        finally:
+            _thread.holding_back = False
+
+    def save_with_journal(key: str, entry: Any, *args: Any, **kwargs: Any) -> Any:
+        if key in journals:
+            setattr(entry, _JOURNAL, list(journals.pop(key)))
+        return save(key, entry, *args, **kwargs)
+
+    replace(undo, cache, "try_load", staticmethod(load_and_replay))
+    replace(undo, cache, "_lookup", staticmethod(remembering_lookup))
+    replace(undo, cache, "save", staticmethod(save_with_journal))
+    replace(undo, backward, "load", load_held_back)
+
+
+def _install_for_inductor(undo: ExitStack) -> None:
+    from torch._inductor import compile_fx, config
+    from torch._inductor.codecache import FxGraphCache
+
+    generate, after_hit = compile_fx.fx_codegen_and_compile, FxGraphCache.cache_hit_post_compile
+
+    def generate_with_journal(*args: Any, **kwargs: Any) -> Any:
+        if not is_measuring():
+            return generate(*args, **kwargs)
+        # The switch is part of torch's cache keys, so it is on only after they have been computed.
+        with ExitStack() as stack:
+            force_config(stack, config, "log_tlparse", True)
+            journal = stack.enter_context(_inductor_journal())
+            compiled = generate(*args, **kwargs)
+        setattr(compiled, _JOURNAL, [line for line in journal if line[0] in _ARTIFACTS])
+        return compiled
+
+    def replay_after_hit(graph: Any, *args: Any, **kwargs: Any) -> Any:
+        if not is_measuring():
+            return after_hit(graph, *args, **kwargs)
+        with _inductor_journal() as heard:
+            result = after_hit(graph, *args, **kwargs)
+            if result[0] is not None:
+                _log_missing(graph, heard)
+        return result
+
+    replace(undo, compile_fx, "fx_codegen_and_compile", generate_with_journal)
+    replace(undo, FxGraphCache, "cache_hit_post_compile", staticmethod(replay_after_hit))

@@ -1,0 +1,122 @@
+"""`--torchtrace-no-build`: let Inductor generate its code, build none of it, and run the ATen graph eagerly."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from pytest_torchtrace.capture.eager_graph import EagerGraph
+from pytest_torchtrace.capture.patching import force_config, replace
+
+# The stand-ins below are global, and lazy backward passes compile in autograd's threads.
+_generating = threading.RLock()
+
+
+def install(undo: ExitStack) -> None:
+    from torch._inductor import compile_fx
+    from torch._inductor.virtualized import V
+
+    _switch_caches_off(undo)
+    generate = compile_fx.fx_codegen_and_compile
+
+    def generate_only(gm: Any, example_inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if V.aot_compilation:  # The library is what the caller of AOTInductor asked for.
+            return generate(gm, example_inputs, *args, **kwargs)
+        eager = EagerGraph(gm, example_inputs, is_backward=bool(kwargs.get("is_backward")))
+        with _generating, _without_compiler(), _without_loading(gm, eager):
+            compiled = generate(gm, example_inputs, *args, **kwargs)
+        eager.output_strides = compiled.output_strides or ()
+        return compiled
+
+    replace(undo, compile_fx, "fx_codegen_and_compile", generate_only)
+    # Code generation in another process would escape the stand-ins.
+    replace(undo, compile_fx, "fx_compile_mode", compile_fx.FxCompileMode.NORMAL)
+    replace(undo, compile_fx, "fx_compile_async", False)
+    replace(undo, compile_fx, "fx_compile_progressive", False)
+
+
+def _switch_caches_off(undo: ExitStack) -> None:
+    """A hit would build and run the kernels, and an entry would claim that they had been built."""
+    from torch._dynamo import config as dynamo
+    from torch._functorch import config as functorch
+    from torch._inductor import config as inductor
+
+    for config, names in (
+        (inductor, ("fx_graph_cache", "fx_graph_remote_cache", "bundled_autotune_remote_cache")),
+        (functorch, ("enable_autograd_cache", "enable_remote_autograd_cache", "bundled_autograd_cache")),
+        (dynamo, ("caching_precompile",)),
+    ):
+        for name in names:
+            force_config(undo, config, name, False)
+
+
+@contextmanager
+def _without_loading(gm: Any, call: EagerGraph) -> Iterator[None]:
+    """Loading the wrapper module is what builds its kernels."""
+    from torch._inductor.async_compile import AsyncCompile
+    from torch._inductor.codecache import PyCodeCache, code_hash
+    from torch._inductor.graph import GraphLowering
+
+    compile_lines = GraphLowering._compile_to_module_lines
+
+    def write(code: str, extra: str = "") -> tuple[str, str]:
+        key = code_hash(code, extra)
+        path = Path(folder, f"{key}.py")
+        path.write_text(code, encoding="utf-8")
+        return key, str(path)
+
+    def load(key: str, path: str, *args: Any, **kwargs: Any) -> Any:
+        return SimpleNamespace(call=call, key=key, __file__=path)
+
+    def log_lines(self: Any, *args: Any, **kwargs: Any) -> Any:
+        with ExitStack() as stack:
+            if self.module is gm:  # Any other graph is an autotuner's candidate, which has to run.
+                replace(stack, PyCodeCache, "write", staticmethod(write))
+                replace(stack, PyCodeCache, "load_by_key_path", staticmethod(load))
+            return compile_lines(self, *args, **kwargs)
+
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="torchtrace-"))
+        replace(stack, GraphLowering, "_compile_to_module_lines", log_lines)
+        # With a pool, Triton kernels are sent off to be built as soon as they are generated.
+        replace(stack, AsyncCompile, "use_process_pool", staticmethod(lambda: False))
+        yield
+
+
+@contextmanager
+def _without_compiler() -> Iterator[None]:
+    """Inductor builds a probe for each instruction set that the CPU reports. We take the CPU's word for it.
+
+    torch remembers these answers for the life of the process, so its memos are bypassed and never filled.
+    """
+    from torch._inductor import cpp_builder, cpu_vec_isa
+
+    with ExitStack() as stack:
+        for kind in vars(cpu_vec_isa).values():
+            is_isa = isinstance(kind, type) and issubclass(kind, cpu_vec_isa.VecISA)
+            if is_isa and kind is not cpu_vec_isa.InvalidVecISA:
+                replace(stack, kind, "__bool__", lambda _: True)
+        replace(stack, cpu_vec_isa, "valid_vec_isa_list", functools.cache(cpu_vec_isa.valid_vec_isa_list.__wrapped__))
+        for name, platform in (("is_gcc", "linux"), ("is_msvc_cl", "win32")):
+            replace(stack, cpp_builder, name, _or_usual(getattr(cpp_builder, name), sys.platform == platform))
+        yield
+
+
+def _or_usual(ask_compiler: Callable[[], bool], usual: bool) -> Callable[[], bool]:
+    """The generated C++ differs a little between compilers. With none installed, write for the platform's own."""
+
+    @functools.cache
+    def ask() -> bool:
+        try:
+            return ask_compiler()
+        except RuntimeError:
+            return usual
+
+    return ask
