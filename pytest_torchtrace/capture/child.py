@@ -1,0 +1,112 @@
+"""The child's side: write each record to a file that the test's process reads."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import sys
+import time
+from contextlib import suppress
+from typing import Any
+
+from pytest_torchtrace.capture.child_startup import VARIABLE
+from pytest_torchtrace.trace.log_writer import format_record
+from pytest_torchtrace.trace.records import Record, notice
+
+_LOGGER = "torch.__trace"
+
+
+class _ToParents(logging.Handler):
+    def __init__(self, folders: list[str], born: int) -> None:
+        super().__init__()
+        self.folders, self.born = folders, born
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            entry = Record(record.__dict__["metadata"], record.__dict__.get("payload"), time=record.created)
+            self.write(entry)
+        except Exception as error:  # An exception in a handler would fail the user's compile.
+            self.write(notice(f"a child process could not pass on a record: {error!r}"))
+
+    def write(self, record: Record) -> None:
+        # Under torchrun a process has a rank before it joins a process group, and even if it never does.
+        rank = os.environ.get("RANK", "") if "TORCHELASTIC_RUN_ID" in os.environ else ""
+        if record.rank is None and record.kind != "str" and rank.isdecimal():
+            record.rank = int(rank)
+        pid = os.getpid()
+        data = format_record(record, pid)
+        for folder in self.folders:
+            # Opened for each record: a child can be killed at any time, and the parent removes the file after a test.
+            path = os.path.join(folder, f"{self.born}-{pid}-{_role()}.log")
+            with suppress(FileNotFoundError), open(path, "ab") as file:
+                file.write(data if file.tell() else _file_names(pid) + data)
+
+
+def _role() -> str:
+    """A `multiprocessing` child may be a pool's worker, which serves one test after another."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    return "worker" if multiprocessing and multiprocessing.parent_process() else "program"
+
+
+def _file_names(pid: int) -> bytes:
+    """torch logs each file name once, which may have been before the fork or during an earlier test."""
+    table = getattr(sys.modules.get("torch._logging.structured"), "INTERN_TABLE", {})
+    return b"".join(format_record(Record({"str": entry}), pid) for entry in list(table.items()))
+
+
+def read_settings(text: str | None) -> tuple[list[str], dict[str, Any]]:
+    try:
+        settings = json.loads(text or "")
+        return list(settings["folders"]), dict(settings["options"])
+    except (ValueError, LookupError, TypeError):
+        return [], {}
+
+
+def follow_from_startup(settings: str, born: int) -> None:
+    """In a new interpreter that has just imported torch."""
+    folders, options = read_settings(settings)
+    stop_torch_logging_to(folders)
+    # Inductor's own workers only build what their parent has generated and logged.
+    if not folders or "compile_worker" in "".join(sys.argv[:1]):
+        return
+    handler = _attach(folders, born)
+    follow_forks()
+    try:
+        from pytest_torchtrace.capture.session import start_in_child
+
+        start_in_child(options)
+    except Exception as error:  # It must not fail the child's `import torch`.
+        handler.write(notice(f"a child process is traced with torch's own records only: {error!r}"))
+
+
+_following_forks = False
+
+
+def follow_forks() -> None:
+    global _following_forks
+    if not _following_forks and hasattr(os, "register_at_fork"):
+        _following_forks = True
+        os.register_at_fork(after_in_child=_after_fork)
+
+
+def _after_fork() -> None:
+    """The child inherits the capture, and only needs somewhere to write."""
+    folders, _ = read_settings(os.environ.get(VARIABLE))
+    if folders:
+        _attach(folders, time.time_ns())
+
+
+def _attach(folders: list[str], born: int) -> _ToParents:
+    logger = logging.getLogger(_LOGGER)
+    handler = _ToParents(folders, born)
+    # In front: torch's own handler removes itself on the first record, and the one after it would miss that record.
+    logger.handlers = [handler, *(other for other in logger.handlers if not isinstance(other, _ToParents))]
+    return handler
+
+
+def stop_torch_logging_to(folders: list[str]) -> None:
+    """`TORCH_TRACE` is set to such a folder only for interpreters that do not have this package."""
+    handler = getattr(sys.modules.get("torch._logging._internal"), "LOG_TRACE_HANDLER", None)
+    if handler is not None and handler.root_dir in folders:
+        handler.root_dir = None

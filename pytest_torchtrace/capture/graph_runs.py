@@ -1,0 +1,60 @@
+"""In a distributed job, record the order in which the compiled graphs run.
+
+torch's own switch for this covers only Inductor, loses the compile ids on a cache hit, and logs nothing until its block
+ends, which a rank that hangs never sees.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from pytest_torchtrace.capture.emit import emit, emit_notice
+from pytest_torchtrace.capture.patching import replace
+from pytest_torchtrace.trace.graph_order import GRAPH_RUN
+
+MAX_RUNS = 2000
+
+
+class _Runs:
+    def __init__(self) -> None:
+        self.left = MAX_RUNS
+
+    def stop(self) -> None:
+        self.left = 0
+
+    def recorded(self, graph: Callable[..., Any], compile_id: object) -> Any:
+        import torch._dynamo
+
+        def run(*args: Any, **kwargs: Any) -> Any:
+            if self.left > 0:
+                self.left -= 1
+                emit(GRAPH_RUN, "", compile_id=compile_id)
+                if not self.left:
+                    emit_notice(f"the order in which graphs run is recorded for the first {MAX_RUNS:,} runs only")
+            return graph(*args, **kwargs)
+
+        return torch._dynamo.disable(run)
+
+
+def install(undo: ExitStack) -> None:
+    from torch._dynamo.output_graph import OutputGraph
+    from torch._guards import CompileContext
+
+    original = OutputGraph.install_global_unsafe
+    runs = _Runs()
+    undo.callback(runs.stop)
+
+    def install_global(self: Any, name: str, value: Any) -> Any:
+        if name.startswith("__compiled_fn") and not self.export and _has_peers():
+            value = runs.recorded(value, CompileContext.current_compile_id())
+        return original(self, name, value)
+
+    replace(undo, OutputGraph, "install_global_unsafe", install_global)
+
+
+def _has_peers() -> bool:
+    dist = sys.modules.get("torch.distributed")
+    return bool(dist and dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1)
