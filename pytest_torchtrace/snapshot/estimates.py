@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from pytest_torchtrace.trace.estimates import parse_estimates
+from pytest_torchtrace.trace.estimates import parse_estimates, predicted_for
 from pytest_torchtrace.trace.records import Record
 
 _COUNTED = re.compile(r"op\d+(_op\d+)*")
@@ -17,7 +17,9 @@ def op_name(name: str) -> str:
 
 
 def canonical_estimates(record: Record, torch_version: tuple[int, int] | None) -> dict[str, Any]:
+    target = predicted_for(record)
     return {
+        **({"predicted": target} if target else {}),
         "ops": [
             {
                 "name": op_name(op.name),
@@ -26,5 +28,5 @@ def canonical_estimates(record: Record, torch_version: tuple[int, int] | None) -
                 "outputs": [f"{output} stride {list(output.stride)}" for output in op.outputs],
             }
             for op in parse_estimates(record, torch_version)
-        ]
+        ],
     }

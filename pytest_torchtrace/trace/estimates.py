@@ -47,6 +47,7 @@ class GraphEstimate:
     compile_id: str | None = None
     function: str = ""
     rank: int | None = None
+    predicted: str = ""  # The GPU that this is a prediction for, under `--torchtrace-target`.
 
     @property
     def total_ms(self) -> float:
@@ -141,6 +142,10 @@ def _unit_in_ms(ops: Sequence[_LoggedOp], torch_version: tuple[int, int] | None,
     return _NANOSECOND if any((op.estimated_runtime_ns or 0) > 100 for op in ops) else 1.0
 
 
+def predicted_for(record: Record) -> str:
+    return str(record.fields.get("predicted") or "")
+
+
 def estimates_of(trace: Trace) -> Estimates:
     """Raises ValueError if a record cannot be read, since a total without it would be too low."""
     records = trace.artifacts(ARTIFACT)
@@ -158,6 +163,7 @@ def estimates_of(trace: Trace) -> Estimates:
             record.compile_id,
             owners[id(record)].function if id(record) in owners else "",
             record.rank,
+            predicted_for(record),
         )
         for record in records
     )
@@ -165,14 +171,15 @@ def estimates_of(trace: Trace) -> Estimates:
 
 def spread_between_ranks(estimates: Iterable[GraphEstimate]) -> list[Spread]:
     """For each graph that several ranks have estimates of. Graphs match by function and order, since ids can shift."""
-    seen: Counter[tuple[int, str]] = Counter()
-    graphs: defaultdict[tuple[str, int], dict[int, GraphEstimate]] = defaultdict(dict)
+    seen: Counter[tuple[int, str, str]] = Counter()
+    graphs: defaultdict[tuple[str, str, int], dict[int, GraphEstimate]] = defaultdict(dict)
     for graph in estimates:
         if graph.rank is not None:
-            seen[graph.rank, graph.function] += 1
-            graphs[graph.function, seen[graph.rank, graph.function]][graph.rank] = graph
+            key = (graph.rank, graph.function, graph.predicted)
+            seen[key] += 1
+            graphs[graph.function, graph.predicted, seen[key]][graph.rank] = graph
     return [
         Spread(function, ranks[min(ranks)].compile_id, {rank: ranks[rank].total_ms for rank in sorted(ranks)})
-        for (function, _), ranks in graphs.items()
+        for (function, _, _), ranks in graphs.items()
         if len(ranks) > 1 and any(graph.measured for graph in ranks.values())
     ]

@@ -76,6 +76,11 @@ class _Unfinished:
         text = b"\n" + (lines.replace(b"\r\n", b"\n") if self.crlf else lines)[:-1]
         return text.replace(b"\n\t", b"\n")[0 if self.lines else 1 :]
 
+    def digest_with(self, text: bytes) -> hashlib._Hash:
+        digest = self.digest.copy()
+        digest.update(text)
+        return digest
+
 
 class Scanner:
     """Takes one file's bytes in pieces of any size, and holds at most one line of them."""
@@ -140,8 +145,7 @@ class Scanner:
     def _payload_lines(self, entry: _Unfinished, lines: bytes, *, more: bool) -> int:
         """Add a run of lines at once, and say how many of its bytes were the payload's."""
         text = entry.text_of(lines)
-        digest = entry.digest.copy()
-        digest.update(text)
+        digest = entry.digest_with(text)
         if digest.hexdigest() == entry.checksum or (more and len(lines) > _PIECE):
             entry.digest = digest
             self._store(entry, text, lines.count(b"\n"))
@@ -151,23 +155,26 @@ class Scanner:
         glued = _HEADER.search(lines)
         while start < len(lines) and self._last is entry:
             end = lines.index(b"\n", start) + 1
-            if glued and glued.start() < end:
-                self._extend(entry, lines[start : glued.start()] + b"\n")
-                if self._last is entry:
-                    self._close(entry, cut_off=True)
-                return glued.start()
+            if glued and start <= glued.start() < end:
+                last_line = lines[start : glued.start()] + b"\n"
+                # While more may come, this may be a payload that quotes a log.
+                if not more or entry.digest_with(entry.text_of(last_line)).hexdigest() == entry.checksum:
+                    self._extend(entry, last_line)
+                    if self._last is entry:
+                        self._close(entry, cut_off=True)
+                    return glued.start()
             self._extend(entry, lines[start:end])
             start = end
         return start
 
     def _other_line(self, line: bytes) -> None:
-        if self._unfinished and not line.startswith(b"V") and self._prefixed_payload_line(line):
+        if self._unfinished and not _HEADER.match(line) and self._prefixed_payload_line(line):
             return
         header = _HEADER.search(line) if b"] {" in line else None
         if header is None or (line[0] == 9 and not self._tabs_in_prefix and not line[: header.start()].strip()):
             if self._last and not self._last.prefix and not line.strip():
                 self._extend(self._last, line)  # An editor has removed the tab of an empty line.
-            elif line.strip():
+            elif line.strip(b" \r\n"):
                 self.damage.add(self._line)
             return
         prefix = line[: header.start()]

@@ -1,0 +1,53 @@
+import pytest
+
+from pytest_torchtrace.trace.log_reader import read_records
+from pytest_torchtrace.trace.log_writer import tlparse_command, write_log
+from pytest_torchtrace.trace.records import Record, artifact
+from tests.trace.logs import contents, notices, run_tlparse
+
+
+@pytest.mark.parametrize("name", ["simple.log", "comp_metrics.log", "export.log", "multi_rank_schedule"])
+def test_a_public_log_survives_being_written_again(public_logs, tmp_path, name):
+    records = read_records(public_logs / name)
+    again = read_records(write_log(records, tmp_path / "kept"), strict=True)
+    assert contents(again) == contents(records)
+    assert notices(again) == notices(records)
+    assert again[0].time == pytest.approx(records[0].time, abs=1e-5)
+
+
+def test_tlparse_opens_a_folder_of_ranks(public_logs, tmp_path):
+    kept = write_log(read_records(public_logs / "multi_rank_schedule"), tmp_path / "kept")
+    out = run_tlparse(tlparse_command(kept), tmp_path)
+    for rank in range(3):
+        page = (out / f"rank_{rank}" / "index.html").read_text()
+        assert "test2.py" in page
+        assert "(unknown)" not in page
+
+
+def test_what_json_cannot_hold_is_written_as_text(tmp_path):
+    loop = {}
+    loop["self"] = loop
+    records = [Record({"odd": {"set": {1}, (1, 2): 3}}), Record({"loop": loop}), artifact("text", "a\ud800\r\nb\r")]
+    again = read_records(write_log(records, tmp_path / "test_a[1.5]"), strict=True)
+    assert [record.text for record in again] == ['{"set": "{1}"}', '{"repr": "{\'self\': {...}}"}', "a\\ud800\r\nb\r"]
+    assert (tmp_path / "test_a[1.5].log").is_file()
+
+
+def test_one_process_that_plays_two_ranks_gives_two_whole_logs(tmp_path):
+    records = [Record({"str": ["a.py", 0]}), artifact("x", "", rank=0), artifact("y", "", rank=1), artifact("z", "")]
+    again = read_records(write_log(records, tmp_path / "kept"))
+    assert [(record.name, record.rank) for record in again] == [("str", 0), ("x", 0), ("str", 1), ("y", 1), ("z", 1)]
+
+
+def test_a_later_run_replaces_the_earlier_log_and_nothing_else(tmp_path):
+    def ranks(count):
+        return [artifact("x", "", process=str(rank), rank=rank) for rank in range(count)]
+
+    path = tmp_path / "kept"
+    write_log(ranks(1), path)
+    write_log(ranks(3), path)
+    (path / "notes.txt").write_text("mine")
+    assert len(contents(read_records(write_log(ranks(2), path)))) == 2
+    assert not (tmp_path / "kept.log").exists()
+    write_log(ranks(1), path)
+    assert sorted(file.name for file in tmp_path.rglob("*")) == ["kept", "kept.log", "notes.txt"]
