@@ -1,1 +1,29 @@
-"""Compile regression testing for `torch.compile`."""
+"""Compile regression testing for `torch.compile`.
+
+The public names load on first use: pytest imports this package in every run, and so does each child of a traced test.
+"""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pytest_torchtrace.api import Trace, capture, load
+    from pytest_torchtrace.plugin.syrupy_extension import TorchTraceExtension
+else:
+    import sys
+    from importlib import import_module
+
+    def _public(name, module):
+        def get(package):
+            return getattr(import_module(f"{__name__}.{module}"), name)
+
+        # Importing the subpackage `capture` assigns it to this name, which has to remain the function.
+        return property(get, lambda package, subpackage: None)
+
+    class _Package(type(sys)):
+        Trace = _public("Trace", "api")
+        capture = _public("capture", "api")
+        load = _public("load", "api")
+        TorchTraceExtension = _public("TorchTraceExtension", "plugin.syrupy_extension")
+
+    sys.modules[__name__].__class__ = _Package
+
+__all__ = ["TorchTraceExtension", "Trace", "capture", "load"]

@@ -8,7 +8,7 @@ from typing import Any
 
 # The keys that torch puts around every record. The one that remains names the record's kind.
 _ENVELOPE = frozenset(
-    {"rank", "compiled_autograd_id", "frame_id", "frame_compile_id", "attempt", "has_payload", "stack"}
+    {"rank", "compiled_autograd_id", "frame_id", "frame_compile_id", "attempt", "has_payload", "stack", "subgraph_name"}
 )
 
 # The artifact that carries something we could not read or measure, as {"message": ...}.

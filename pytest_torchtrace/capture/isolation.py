@@ -1,0 +1,103 @@
+"""The same starting point for every test: an empty Dynamo and fixed random state."""
+
+from __future__ import annotations
+
+import random
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+# Not a seed that people choose, so that their own seeding can be told from ours.
+SEED = 0x70C4_7ACE
+
+
+def frames_compiled() -> int:
+    """How many frames Dynamo has taken on since its last reset."""
+    module = sys.modules.get("torch._dynamo.convert_frame")
+    if module is None:
+        return 0
+    try:
+        return int(max(sum(module.FRAME_COMPILE_COUNTER.values()), len(module.input_codes.seen)))
+    except AttributeError:
+        return 1
+
+
+def reset_dynamo() -> None:
+    """Costs nothing when there is nothing to forget."""
+    if not frames_compiled():
+        return
+    import torch._dynamo
+
+    # A reset also drops the callbacks that a project registered once, on import.
+    handler = getattr(torch._dynamo, "callback_handler", None)
+    callbacks = {name: list(getattr(handler, name, ())) for name in ("start_callbacks", "end_callbacks")}
+    torch._dynamo.reset()
+    for name, registered in callbacks.items():
+        if registered:
+            getattr(handler, name).extend(registered)
+
+
+def forget_first_uses() -> None:
+    """From torch 2.13 this source adds its guard only on its first use in the process."""
+    functions = sys.modules.get("torch._dynamo.variables.functions")
+    source = getattr(functions, "get_pytree_SUPPORTED_NODES_source", None)
+    if source is not None:
+        source.cache_clear()
+
+
+@dataclass(frozen=True)
+class RandomState:
+    """That of each generator whose library is loaded."""
+
+    python: Any
+    torch: Any = None
+    numpy: Any = None
+    accelerator: Any = None
+
+    @classmethod
+    def current(cls) -> RandomState:
+        torch, numpy = _torch(), sys.modules.get("numpy.random")
+        return cls(
+            random.getstate(),
+            torch.default_generator.get_state() if torch else None,
+            numpy.get_state(legacy=False) if numpy else None,
+            torch.cuda.get_rng_state_all() if torch and torch.cuda.is_initialized() else None,
+        )
+
+    def restore(self) -> None:
+        random.setstate(self.python)
+        if self.torch is not None:
+            sys.modules["torch"].default_generator.set_state(self.torch)
+        if self.numpy is not None:
+            sys.modules["numpy.random"].set_state(self.numpy)
+        if self.accelerator is not None:
+            sys.modules["torch"].cuda.set_rng_state_all(self.accelerator)
+
+
+def seed() -> None:
+    random.seed(SEED)
+    if torch := _torch():
+        # `torch.manual_seed` queues a call, with a formatted traceback, for each kind of accelerator.
+        torch.default_generator.manual_seed(SEED)
+        if torch.cuda.is_initialized():
+            torch.cuda.manual_seed_all(SEED)
+    if numpy := sys.modules.get("numpy.random"):
+        numpy.seed(SEED)
+
+
+def was_reseeded(since: RandomState) -> bool:
+    """Whether the user's code took the generators over. Only torch's can tell a seeding from a draw."""
+    torch, now = _torch(), RandomState.current()
+    if torch and since.torch is not None and torch.initial_seed() != SEED:
+        return True
+    return bool(now.python != since.python or (since.numpy is not None and repr(now.numpy) != repr(since.numpy)))
+
+
+def import_torch() -> None:
+    """A test that imports torch itself must find it seeded, whether or not it is the first to."""
+    import torch  # noqa: F401
+
+
+def _torch() -> Any:
+    module = sys.modules.get("torch")
+    return module if hasattr(module, "default_generator") else None

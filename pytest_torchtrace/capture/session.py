@@ -1,0 +1,155 @@
+"""One capture: from `start` to `stop`, every record of this process and its children goes into a list."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from pytest_torchtrace.capture import caches, frames, isolation, listener, triton_records
+from pytest_torchtrace.capture.children import Children
+from pytest_torchtrace.trace.records import Record, notice
+
+# Each is a module with `install(undo)`. They wait for the first compile, so a test without one pays nothing.
+_FEATURES = {
+    "caches": "Independence from the compile caches",
+    "subgraphs": "Recording subgraphs",
+    "graph_runs": "Recording the order in which graphs run",
+    "thunder": "Recording Thunder's traces",
+}
+
+
+class Capture:
+    _active: tuple[Capture, ...] = ()
+
+    def __init__(self, *, measure_everything: bool = False, target: Any = None, for_children: Any = None) -> None:
+        """`target` is a GPU to predict for. `for_children` is what `start_in_child` needs to do as this run does."""
+        self.records: list[Record] = []
+        self.heard_all = True
+        self._measure_everything = measure_everything
+        self._target = target
+        self._for_children = for_children
+        self._children: Children | None = Children()
+        self._undo = ExitStack()
+        self._earlier: caches.EarlierCompiles | None = None
+        self._lock = threading.RLock()
+        self._armed = False
+        self._paused = False
+        self._pid = os.getpid()
+
+    def start(self) -> None:
+        outer = Capture._active[-1] if Capture._active else None
+        Capture._active = (*Capture._active, self)
+        listener.listen(self._hear)
+        self._armed = outer is not None  # The outermost capture hooks torch for all of them.
+        if self._for_children is None:
+            self._for_children = outer._for_children if outer else {}
+        if self._children is not None:
+            self._children.start({**self._for_children, "measure_everything": self._measure_everything})
+        self._install("Recording Triton's kernels", triton_records.install)
+        if self._measure_everything:
+            self._install("Recording runtime estimates", caches.measure_everything)
+        if self._target is not None and outer is None:
+            from pytest_torchtrace.capture import gpu
+
+            self._install("Predicting GPU kernels", lambda undo: gpu.install(undo, self._target))
+
+    def refresh(self) -> None:
+        """Take in what is not pushed to us."""
+        if self not in Capture._active or self._paused:
+            return
+        if "thunder" in sys.modules and self.records:
+            from pytest_torchtrace.capture import thunder
+
+            self._install(_FEATURES["thunder"], lambda undo: thunder.flush())
+        if self._children is not None:
+            self.records += self._children.collect()
+
+    def stop(self) -> None:
+        if self not in Capture._active:
+            return
+        try:
+            if self.records:
+                self.refresh()
+            self._undo.close()
+        finally:
+            Capture._active = tuple(other for other in Capture._active if other is not self)
+            self.heard_all = listener.stop_listening(self._hear)
+            if not self.heard_all:
+                self.records.append(notice("the handlers of the logger torch.__trace were removed; records may be lost"))
+            if self._children is not None:
+                self.records += self._children.stop()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self.refresh()
+        was_paused, self._paused = self._paused, True
+        try:
+            yield
+        finally:
+            self._paused = was_paused
+            if self._children is not None:
+                self._children.collect()
+
+    def _hear(self, metadata: Any, payload: Any) -> None:
+        try:
+            record = Record(metadata, payload, time=time.time())
+            self._keep(record)
+            if record.compile_id is not None and Capture._active[0] is self:
+                self._arm()
+                self._install("Naming functions behind wrappers", lambda undo: frames.annotate(record))
+        except Exception as error:  # It would fail the user's compile.
+            self.records.append(notice(f"a record could not be read: {error!r}"))
+
+    def _keep(self, record: Record) -> None:
+        # A child's records reach the test through a file.
+        if self._children is None or os.getpid() != self._pid or (self._paused and record.kind != "str"):
+            return
+        with self._lock:
+            if self._earlier is None:
+                self._earlier = caches.EarlierCompiles()
+                # Torch logs each file name once in a process, which may have been during an earlier test.
+                table = getattr(sys.modules.get("torch._logging.structured"), "INTERN_TABLE", {})
+                self.records += [Record({"str": [text, index]}) for text, index in list(table.items())]
+            if record.kind == "str" or not self._earlier.is_logging():
+                self.records.append(record)
+
+    def _arm(self) -> None:
+        if self._armed:
+            return
+        self._armed = True
+        isolation.forget_first_uses()
+        self._install("Hiding the listener from Dynamo", lambda undo: listener.hide_from_dynamo())
+        for module, feature in _FEATURES.items():
+            self._install(feature, importlib.import_module(f"{__package__}.{module}").install)
+
+    def _install(self, feature: str, install: Callable[[ExitStack], object]) -> None:
+        """A private hook that this torch lacks costs only its own feature."""
+        try:
+            install(self._undo)
+        except Exception as error:
+            for capture in Capture._active:
+                capture.records.append(notice(f"{feature} is not available on this torch: {error!r}"))
+
+
+def start_in_child(options: dict[str, Any]) -> None:
+    """In a new interpreter under a traced test: hook torch as the parent does, for the life of the process."""
+    target = None
+    if options.get("no_build"):
+        from pytest_torchtrace.capture import no_build
+
+        no_build.install(ExitStack())
+    if options.get("target"):
+        from pathlib import Path
+
+        from pytest_torchtrace.capture import gpu
+
+        target = gpu.resolve_target(options["target"], Path(options["targets"]) if options.get("targets") else None)
+    capture = Capture(measure_everything=bool(options.get("measure_everything")), target=target, for_children=options)
+    capture._children = None
+    capture.start()

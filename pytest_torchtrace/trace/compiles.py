@@ -1,0 +1,329 @@
+"""One compile of one frame, and the facts that its records hold."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+from pytest_torchtrace.trace import names
+from pytest_torchtrace.trace.breaks import GraphBreak, describe_break, parse_break
+from pytest_torchtrace.trace.collectives import Collective, collectives_in
+from pytest_torchtrace.trace.graphs import Graph, parse_graph
+from pytest_torchtrace.trace.guards import Guard, as_tree, parse_guards
+from pytest_torchtrace.trace.noise import without_noise
+from pytest_torchtrace.trace.places import Place, is_framework, original_name
+from pytest_torchtrace.trace.records import Record
+from pytest_torchtrace.trace.saved import Saved, saved_for_backward
+from pytest_torchtrace.trace.sources import Namer
+
+if TYPE_CHECKING:
+    from pytest_torchtrace.trace.causes import Cause
+    from pytest_torchtrace.trace.kernels import Kernel
+    from pytest_torchtrace.trace.subgraphs import Subgraph
+
+T = TypeVar("T")
+# "empty": Dynamo looked at the frame and found nothing to compile.
+Outcome = Literal["compiled", "empty", "skipped", "limit", "error"]
+
+_NOT_ERRORS = ("Unsupported", "UserError", "SkipFrame", "StepUnsupported")
+_KEY_GUARD = re.compile(r"EQUALS_MATCH: (list\(dict\.keys\(.*\)\)\[\d+\]) == ('[^']*')")
+
+
+@dataclass
+class Process:
+    """What the compiles of one process share."""
+
+    files: dict[int, str] = field(default_factory=dict)
+    functions: dict[str, str] = field(default_factory=dict)  # "file:line" to the qualified name around it.
+    problems: dict[str, None] = field(default_factory=dict)
+
+
+@dataclass(eq=False, repr=False)
+class Compile:
+    id: str
+    process: str
+    shared: Process
+    rank: int | None = None
+    records: list[Record] = field(default_factory=list)
+    start: Record | None = None
+    end: Record | None = None
+    previous: Compile | None = None  # Of the same frame.
+    function: str = ""
+    entry: str = ""  # The function that was given to torch.compile, under which this one runs.
+    is_recompile: bool = False
+
+    def __repr__(self) -> str:
+        return f"<Compile {self.id} of {self.function}>"
+
+    def artifacts(self, name: str) -> list[Record]:
+        return names.select(self.records, name)
+
+    def read(self, record: Record, parse: Callable[[Record], T]) -> T | None:
+        """Parses a record. One that cannot be parsed is reported among the trace's notices."""
+        try:
+            return parse(record)
+        except (ValueError, TypeError, KeyError, IndexError, AttributeError, RecursionError) as error:
+            self.shared.problems[f"could not read {record.name} of {self.function or self.id}: {error}"] = None
+            return None
+
+    def resolve(self, stack: Iterable[Mapping[str, Any]]) -> list[Place]:
+        """A stack from a record, with its interned file names looked up."""
+        return [
+            Place(
+                self.shared.files.get(file, "(unknown)") if isinstance(file := frame.get("filename"), int) else str(file),
+                line if isinstance(line := frame.get("line"), int) else 0,
+                original_name(str(frame.get("name", ""))),
+                str(frame.get("loc") or ""),
+            )
+            for frame in (stack if isinstance(stack, list | tuple) else ())
+            if isinstance(frame, Mapping)
+        ]
+
+    def qualified(self, place: Place) -> str:
+        """`Net.forward`, where the capture could tell; else the bare name."""
+        return self.shared.functions.get(str(place), place.function)
+
+    @cached_property
+    def readable(self) -> Namer:
+        """Rewrites the sources in a text as the user would write them."""
+        return Namer(self.frame.get("aliases") or {}, lambda position: self._dict_keys.get(position))
+
+    @cached_property
+    def _dict_keys(self) -> dict[str, str]:
+        keys: dict[str, str] = {}
+        record = self._last(*names.GUARDS)
+        namer = Namer(key_at=keys.get)
+        for position, key in _KEY_GUARD.findall(record.text if record else ""):
+            keys[namer.unwrapped(position)] = key
+        return keys or (self.previous._dict_keys if self.previous and record is None else {})
+
+    @cached_property
+    def frame(self) -> Mapping[str, Any]:
+        """What our capture saw of the frame. Empty in a log that torch wrote alone."""
+        record = next((record for record in self.records if record.name == names.FRAME), None)
+        if record is None:
+            return self.previous.frame if self.previous and self.start is None else {}
+        return self.read(record, lambda record: dict(record.data)) or {}
+
+    @cached_property
+    def _code(self) -> Mapping[str, Any]:
+        stack = self.start.fields.get("stack") if self.start else None
+        return stack[-1] if isinstance(stack, list | tuple) and stack and isinstance(stack[-1], Mapping) else {}
+
+    @cached_property
+    def code_place(self) -> Place | None:
+        """Where the frame's own code starts, be it a wrapper's."""
+        if self._code and self._code.get("name") != "<module>":
+            place = self.resolve([self._code])[0]
+            if place.function != "catch_errors" and not place.file.endswith("convert_frame.py"):
+                return place
+        metrics = self.metrics
+        if isinstance(metrics.get("co_name"), str):
+            frame = {"filename": metrics.get("co_filename"), "line": metrics.get("co_firstlineno")}
+            return self.resolve([{**frame, "name": metrics["co_name"]}])[0]
+        return self.previous.code_place if self.previous else None
+
+    @cached_property
+    def place(self) -> Place | None:
+        if isinstance(self.frame.get("file"), str):
+            return Place(self.frame["file"], self.frame.get("line", 0), self.function)
+        return self.code_place
+
+    @property
+    def resumed(self) -> bool:
+        """Whether the frame is the rest of a function after a graph break."""
+        if self.start is None and self.previous:
+            return self.previous.resumed
+        return str(self._code.get("name")).startswith("torch_dynamo_resume_in_")
+
+    @property
+    def metrics(self) -> Mapping[str, Any]:
+        return self.end.fields if self.end else {}
+
+    @cached_property
+    def seconds(self) -> float:
+        """The time spent compiling, the backward included."""
+        total = 0.0
+        for record in self.records:
+            if record is self.end or record.kind == "bwd_compilation_metrics":
+                fields = record.fields
+                for key, scale in (("entire_frame_compile_time_s", 1), ("duration_us", 1e-6), ("inductor_compile_time_s", 1)):
+                    if isinstance(fields.get(key), int | float):
+                        total += fields[key] * scale
+                        break
+        return total
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        failure = self.metrics.get("fail_type")
+        if failure and self.start is None:
+            return "limit"
+        if failure:
+            return "skipped" if any(name in str(failure) for name in _NOT_ERRORS) else "error"
+        if self.end is None or self._last("dynamo_output_graph", *names.GUARDS):
+            return "compiled"
+        # Torch 2.9 reports a frame that a break made it skip as a success.
+        return "skipped" if self._last("dynamo_graph_break_reason") else "empty"
+
+    @cached_property
+    def error(self) -> str:
+        """Why the frame fell back to eager, on one line."""
+        if self.outcome == "skipped":
+            return self.graph_breaks[0].reason if self.graph_breaks else "Dynamo skipped the frame"
+        if self.outcome != "error":
+            return ""
+        kind = re.findall(r"\w+", str(self.metrics["fail_type"]))[-1:]
+        lines = [line.strip() for line in str(self.metrics.get("fail_reason") or "").splitlines() if line.strip()]
+        reason = " ".join(lines[: 2 if lines and lines[0].endswith(":") else 1])
+        return without_noise(": ".join([*kind, reason]))[:200]
+
+    @cached_property
+    def graph_breaks(self) -> Sequence[GraphBreak]:
+        """Those of every attempt."""
+        records = [record for record in self.records if record.name == "dynamo_graph_break_reason"]
+        found = [self.read(record, lambda record: parse_break(record.text, self.id)) for record in records]
+        breaks = [one for one in found if one] or self._breaks_in_metrics()
+        return list({one.site: replace(one, function=self._function_of(one)) for one in breaks}.values())
+
+    def _function_of(self, found: GraphBreak) -> str:
+        own = self.code_place
+        if own and is_framework(own.file):
+            # The stack also holds the callers of the compiled frame. A break in torch's own code is not theirs.
+            inside = takewhile(lambda it: (it.file, it.function) != (own.file, own.function), reversed(found.stack))
+            if found.place not in inside:
+                return self.function
+        return (self.qualified(found.place) if found.place else "") or self.function
+
+    def _breaks_in_metrics(self) -> list[GraphBreak]:
+        """A break that cannot be resumed from has no record on torch 2.9, and logs of 2024 have none at all."""
+        metrics, place = self.metrics, self.code_place
+        if metrics.get("fail_type") and self.outcome == "skipped":
+            file, line = metrics.get("fail_user_frame_filename"), metrics.get("fail_user_frame_lineno")
+            if isinstance(file, str) and isinstance(line, int):
+                place = Place(file, line, place.function if place and place.file == file else "")
+            return [describe_break(str(metrics.get("fail_reason")), [place] if place else [], self.id)]
+        reasons = metrics.get("restart_reasons")
+        if "log_format_version" in metrics or not isinstance(reasons, list):
+            return []
+        return [describe_break(str(reason).strip("'"), [place] if place else [], self.id) for reason in reasons]
+
+    @cached_property
+    def guards(self) -> Sequence[Guard]:
+        record = self._last(names.GUARDS[0]) or self._last(names.GUARDS[1])
+        return self.guards_in(record) if record else []
+
+    def guards_in(self, record: Record) -> list[Guard]:
+        torch_frame = self.code_place is not None and is_framework(self.code_place.file)
+        parse = partial(parse_guards, compile_id=self.id, namer=self.readable, torch_frame=torch_frame)
+        guards = self.read(record, lambda it: parse(it.text)) or []
+        # A backend adds shape guards of its own, which vary with the caches and the CPU.
+        if own := self._last(names.SHAPE_GUARDS):
+            shapes = self.read(own, lambda it: parse(as_tree(it.data))) or []
+            guards = [it for it in guards if it.category != "shape"] + [it for it in shapes if it.category == "shape"]
+        return guards
+
+    @cached_property
+    def graph(self) -> Graph | None:
+        """Dynamo's graph."""
+        return self._graph("dynamo_output_graph")
+
+    @cached_property
+    def aten_forward(self) -> Graph | None:
+        return self._graph("aot_forward_graph", "aot_inference_graph")
+
+    @cached_property
+    def aten_backward(self) -> Graph | None:
+        return self._graph("aot_backward_graph")
+
+    @cached_property
+    def symbols(self) -> dict[str, int]:
+        """Each dynamic size's value in the example input."""
+        created = (record.fields for record in self.records if record.kind == "create_symbol")
+        return {str(it.get("symbol")): int(it["val"]) for it in created if str(it.get("val")).isdecimal()}
+
+    @cached_property
+    def saved(self) -> Sequence[Saved] | None:
+        """None where AOTAutograd did not run."""
+        if self.aten_forward is None:
+            return None
+        return saved_for_backward(self.aten_forward, self.aten_backward, self.symbols) if self.aten_backward else []
+
+    @property
+    def saved_bytes(self) -> int | None:
+        """What is kept for the backward beyond the graph's inputs."""
+        return None if self.saved is None else sum(one.bytes or 0 for one in self.saved if not one.is_input)
+
+    @cached_property
+    def collectives(self) -> Sequence[Collective]:
+        forward, backward = self.aten_forward or self.graph, self.aten_backward
+        found = collectives_in(forward, "forward", self.rank) if forward else []
+        return found + (collectives_in(backward, "backward", self.rank) if backward else [])
+
+    @cached_property
+    def cache(self) -> Literal["hit", "miss", "bypass"] | None:
+        logged = {record.name for record in self.records}
+        for cache in ("fx_graph_cache", "aotautograd_cache"):
+            if f"{cache}_miss" in logged:
+                return "miss"
+            if f"{cache}_hit" in logged:
+                return "hit"
+        return "bypass" if self.cache_bypasses else None
+
+    @cached_property
+    def cache_bypasses(self) -> Sequence[str]:
+        def reason(record: Record) -> str:
+            text = str(record.data["cache_bypass_reason"]).strip().partition("\n")[0]
+            return f"{'AOTAutograd' if record.name.startswith('aot') else 'Inductor'}: {without_noise(text).strip(' .')}"
+
+        records = (r for r in self.records if r.name in ("aotautograd_cache_bypass", "fx_graph_cache_bypass"))
+        reasons = {text[:200] for record in records if (text := self.read(record, reason))}
+        return sorted(text for text in reasons if "cache is not enabled" not in text)
+
+    @property
+    def backward_ran(self) -> bool:
+        """A cache hit replays a backward that this run may never call. Without our capture, all of it counts."""
+        return not self.frame or any(record.name == names.BACKWARD_RAN for record in self.records)
+
+    @cached_property
+    def kernels(self) -> Sequence[Kernel]:
+        from pytest_torchtrace.trace.kernels import kernels_of
+
+        return self._derive("kernels", kernels_of)
+
+    @cached_property
+    def subgraphs(self) -> Sequence[Subgraph]:
+        from pytest_torchtrace.trace.subgraphs import subgraphs_of
+
+        return self._derive("subgraphs", subgraphs_of)
+
+    @cached_property
+    def cause(self) -> Cause | None:
+        """Why this is a recompile."""
+        from pytest_torchtrace.trace.causes import cause_of
+
+        return cause_of(self) if self.is_recompile else None
+
+    def _derive(self, what: str, derive: Callable[[Compile], Sequence[T]]) -> Sequence[T]:
+        try:
+            return derive(self)
+        except ValueError as error:
+            self.shared.problems[f"could not read the {what} of {self.function}: {error}"] = None
+            return []
+
+    @cached_property
+    def _last_attempt(self) -> int:
+        attempts = (record.attempt or 0 for record in self.records if record.kind != "chromium_event")
+        return max(attempts, default=0)
+
+    def _last(self, *wanted: str) -> Record | None:
+        return next((record for record in reversed(self.records) if record.name in wanted), None)
+
+    def _graph(self, *wanted: str) -> Graph | None:
+        record = self._last(*wanted)
+        if record is None or (record.attempt is not None and record.attempt < self._last_attempt):
+            return None
+        return self.read(record, lambda record: parse_graph(record.text, record.name, self.id))
