@@ -1,0 +1,170 @@
+"""Record what Dynamo learns, and never logs, while it traces the body of a higher-order op."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+import traceback
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from pytest_torchtrace.capture.emit import emit
+from pytest_torchtrace.capture.patching import replace
+from pytest_torchtrace.capture.reporting import reported
+from pytest_torchtrace.capture.reuse_misses import Miss, MissLog
+from pytest_torchtrace.trace.subgraphs import REGION, REUSE_MISSES, SUBGRAPHS
+
+_FEATURE = "The sources of a subgraph"
+_OPS = {
+    "invoke_subgraph": REGION,
+    "tag_activation_checkpoint": "checkpoint",
+    "wrap_activation_checkpoint": "checkpoint",
+}
+_NOT_THE_USERS = ("G['__import_", "G['__builtins_dict__")
+
+
+@dataclass
+class _Body:
+    op: str
+    name: str
+    stack: str
+    source_sets: list[Any] = field(default_factory=list)  # One for each trace; they fill as Dynamo goes on.
+    reused: int = 0
+    misses: list[Miss] = field(default_factory=list)
+    obstacles: list[Miss] = field(default_factory=list)  # Why its latest trace could not be kept for reuse.
+
+
+def install(undo: ExitStack) -> None:
+    from torch._dynamo import output_graph
+    from torch._dynamo.variables import higher_order_ops
+
+    # torch 2.9 has neither traced_sources nor reuse. `require_subgraphs` says so when they are asked for.
+    if "traced_sources" not in output_graph.SubgraphTracer.__init__.__code__.co_names:
+        return
+    regions = importlib.import_module("torch._dynamo.variables.invoke_subgraph")
+    recorder = _Recorder(MissLog(regions.hc_log))
+    for owner, name, wrapper in (
+        (higher_order_ops, "get_hop_args", recorder.start_body),
+        (output_graph.OutputGraph, "compile_subgraph", recorder.finish_frame),
+        (regions.InvokeSubgraphHigherOrderVariable, "_call_function", recorder.call_region),
+        (regions, "is_reusable", recorder.log.is_reusable),
+    ):
+        replace(undo, owner, name, _around(getattr(owner, name), wrapper))
+    replace(undo, regions, "hc_log", recorder.log)
+
+
+def _around(original: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    return wrapped
+
+
+class _Recorder:
+    """Dynamo traces one frame at a time, under a lock, and makes a new `OutputGraph` for each attempt."""
+
+    def __init__(self, log: MissLog) -> None:
+        self.log = log
+        self.frames: WeakKeyDictionary[Any, dict[tuple[str, Any], _Body]] = WeakKeyDictionary()
+
+    def start_body(self, original: Any, tx: Any, function: Any, tracer: Any, *args: Any, **kwargs: Any) -> Any:
+        with reported(_FEATURE):
+            target = tracer.source_target
+            op = getattr(target, "__name__", None) or str(target or tracer.description)
+            self._body(tx, _OPS.get(op, op), function).source_sets.append(tracer.traced_sources)
+        return original(tx, function, tracer, *args, **kwargs)
+
+    def call_region(self, original: Any, variable: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+        body, traces = None, 0
+        with reported(_FEATURE):
+            body = self._body(tx, REGION, args[0])
+            traces = len(body.source_sets)
+        with self.log.one_call() as call:
+            result = original(variable, tx, args, kwargs)
+        if body and len(body.source_sets) == traces:
+            body.reused += 1
+        elif body:
+            if traces:
+                unexplained = Miss(detail="no earlier trace matched, and Dynamo gave no reason")
+                body.misses += call.mismatches[:1] or body.obstacles or [unexplained]
+            body.obstacles = call.obstacles
+        return result
+
+    def finish_frame(self, original: Any, output: Any, *args: Any, **kwargs: Any) -> Any:
+        with reported(_FEATURE):
+            bodies = [body for body in self.frames.pop(output, {}).values() if body.source_sets]
+            if bodies:
+                emit(SUBGRAPHS, [_describe(body, output) for body in bodies])
+            misses = [{"subgraph": at, **vars(miss)} for at, body in enumerate(bodies) for miss in body.misses]
+            if misses:
+                emit(REUSE_MISSES, misses)
+        return original(output, *args, **kwargs)
+
+    def _body(self, tx: Any, op: str, function: Any) -> _Body:
+        bodies = self.frames.setdefault(tx.output, {})
+        key, name = _identify(function)
+        if (op, key) not in bodies:
+            stack = traceback.format_list(tx.output.tracing_context.extract_stack())
+            bodies[op, key] = _Body(op, name, "".join(stack))
+        return bodies[op, key]
+
+
+def _identify(variable: Any) -> tuple[Any, str]:
+    """What makes two calls the same body, and its name for a reader."""
+    import torch
+
+    variable = variable.realize()
+    if hasattr(variable, "func"):  # A functools.partial.
+        return _identify(variable.func)
+    value = getattr(variable, "value", None)
+    if isinstance(value, torch.nn.Module):
+        return type(value), f"{type(value).__name__}.forward"
+    owner = getattr(getattr(variable, "obj", None), "value", None)
+    if hasattr(variable, "get_code"):
+        code = variable.get_code()
+        if owner is not None:
+            return (type(owner), code), f"{type(owner).__name__}.{code.co_name}"
+        # Python 3.10 has no co_qualname, so only a real function knows its class.
+        name = getattr(getattr(variable, "fn", None), "__qualname__", code.co_name).rpartition("<locals>.")[2]
+        return (code.co_filename, code), name
+    name = getattr(value, "__name__", type(variable if value is None else value).__name__)
+    return name, name
+
+
+def _describe(body: _Body, output: Any) -> dict[str, Any]:
+    touched = {source for sources in body.source_sets for source in sources if source is not None}
+    named = {name: source for source in touched if (name := _name(source)) and not name.startswith(_NOT_THE_USERS)}
+    mutated = output.side_effects.mutated_sources
+    return {
+        "op": body.op,
+        "name": body.name,
+        "traced": len(body.source_sets),
+        "reused": body.reused,
+        "sources": sorted(named),
+        "mutated": sorted(name for name, source in named.items() if source in mutated),
+        "code": sorted(name for name, source in named.items() if _holds_code(source, output)),
+        "stack": body.stack,
+    }
+
+
+def _name(source: Any) -> str:
+    try:
+        return str(source.name)
+    except NotImplementedError:  # Dynamo's temporaries have no name.
+        return ""
+
+
+def _holds_code(source: Any, output: Any) -> bool:
+    import torch
+
+    try:
+        value = output.resolve_source_value(source)
+    except Exception:  # A cell's contents, or an attribute that the frame itself added.
+        return False
+    operators = (torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
+    return inspect.ismodule(value) or inspect.isclass(value) or inspect.isroutine(value) or isinstance(value, operators)
