@@ -27,11 +27,14 @@ class _Runs:
 
     def recorded(self, graph: Callable[..., Any], compile_id: object) -> Any:
         import torch._dynamo
+        import torch.distributed as dist
+
+        world = "0" if "fake" in str(dist.get_backend()) else str(dist.get_world_size())
 
         def run(*args: Any, **kwargs: Any) -> Any:
             if self.left > 0:
                 self.left -= 1
-                emit(GRAPH_RUN, "", compile_id=compile_id)
+                emit(GRAPH_RUN, world, compile_id=compile_id)
                 if not self.left:
                     emit_notice(f"the order in which graphs run is recorded for the first {MAX_RUNS:,} runs only")
             return graph(*args, **kwargs)

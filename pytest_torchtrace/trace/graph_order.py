@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from pytest_torchtrace.trace.compiles import Compile
     from pytest_torchtrace.trace.trace import Trace
 
-GRAPH_RUN = "torchtrace_graph_run"
+GRAPH_RUN = "torchtrace_graph_run"  # Its payload is the world size, or 0 under the fake process group.
 
 
 def graph_order(trace: Trace) -> list[Compile | str] | None:
@@ -31,6 +31,13 @@ def graph_order(trace: Trace) -> list[Compile | str] | None:
             return None
         order += [latest.get((record.process, str(graph)), str(graph)) for graph in graphs]
     return order or None
+
+
+def world_size(trace: Trace) -> int:
+    """How many real processes the job had, or 0 if the trace does not tell."""
+    run = next((record for record in trace.records if record.name == GRAPH_RUN), None)
+    text = run.text if run else ""
+    return int(text) if text.isdecimal() and len(text) < 7 else 0
 
 
 def _logged(name: str, data: object) -> list[str | None]:
