@@ -3,31 +3,34 @@
 from __future__ import annotations
 
 import json
-import logging
 import os
 import sys
+import threading
 import time
 from contextlib import suppress
 from typing import Any
 
+from pytest_torchtrace.capture import listener
 from pytest_torchtrace.capture.child_startup import VARIABLE
 from pytest_torchtrace.trace.log_writer import format_record
 from pytest_torchtrace.trace.records import Record, notice
 
-_LOGGER = "torch.__trace"
 
+class _ToParents:
+    """The sink of this process. A fork inherits it, and becomes a child of its own."""
 
-class _ToParents(logging.Handler):
+    current: _ToParents | None = None
+
     def __init__(self, folders: list[str], born: int) -> None:
-        super().__init__()
         self.folders, self.born = folders, born
+        self._lock = threading.RLock()
 
-    def emit(self, record: logging.LogRecord) -> None:
+    def __call__(self, metadata: Any, payload: Any) -> None:
         try:
-            entry = Record(record.__dict__["metadata"], record.__dict__.get("payload"), time=record.created)
-            self.write(entry)
-        except Exception as error:  # An exception in a handler would fail the user's compile.
-            self.write(notice(f"a child process could not pass on a record: {error!r}"))
+            self.write(Record(metadata, payload))
+        except Exception as error:  # It would fail the user's compile.
+            with suppress(OSError):
+                self.write(notice(f"a child process could not pass on a record: {error!r}"))
 
     def write(self, record: Record) -> None:
         # Under torchrun a process has a rank before it joins a process group, and even if it never does.
@@ -39,7 +42,7 @@ class _ToParents(logging.Handler):
         for folder in self.folders:
             # Opened for each record: a child can be killed at any time, and the parent removes the file after a test.
             path = os.path.join(folder, f"{self.born}-{pid}-{_role()}.log")
-            with suppress(FileNotFoundError), open(path, "ab") as file:
+            with self._lock, suppress(FileNotFoundError), open(path, "ab") as file:
                 file.write(data if file.tell() else _file_names(pid) + data)
 
 
@@ -70,14 +73,14 @@ def follow_from_startup(settings: str, born: int) -> None:
     # Inductor's own workers only build what their parent has generated and logged.
     if not folders or "compile_worker" in "".join(sys.argv[:1]):
         return
-    handler = _attach(folders, born)
+    sink = _attach(folders, born)
     follow_forks()
     try:
         from pytest_torchtrace.capture.session import start_in_child
 
         start_in_child(options)
     except Exception as error:  # It must not fail the child's `import torch`.
-        handler.write(notice(f"a child process is traced with torch's own records only: {error!r}"))
+        sink.write(notice(f"a child process is traced with torch's own records only: {error!r}"))
 
 
 _following_forks = False
@@ -98,11 +101,14 @@ def _after_fork() -> None:
 
 
 def _attach(folders: list[str], born: int) -> _ToParents:
-    logger = logging.getLogger(_LOGGER)
-    handler = _ToParents(folders, born)
-    # In front: torch's own handler removes itself on the first record, and the one after it would miss that record.
-    logger.handlers = [handler, *(other for other in logger.handlers if not isinstance(other, _ToParents))]
-    return handler
+    inherited, sink = _ToParents.current, _ToParents(folders, born)
+    _ToParents.current = sink
+    # In front of the capture, which answers some records with records of its own.
+    listener.listen(sink)
+    listener._sinks = (sink, *listener._sinks[:-1])
+    if inherited is not None:
+        listener.stop_listening(inherited)
+    return sink
 
 
 def stop_torch_logging_to(folders: list[str]) -> None:

@@ -146,6 +146,7 @@ def op_outputs(compile: Compile) -> list[Step] | None:
         for ops in graphs
         for op in ops or ()
         for output in op.outputs
+        if output.dtype  # A wait has an output without a type in some versions, and none in others.
     ]
 
 

@@ -111,7 +111,9 @@ def _steps(view: View, compiles: _Compiles) -> dict[int, _Steps]:
         keys = [tuple(step.key for step in steps) for steps in versions]
         usual[role] = versions[keys.index(Counter(keys).most_common(1)[0][0])]
     return {
-        rank: [(role, step) for role, steps in own.items() for step in (usual.get(role, ()) if steps is None else steps)]
+        rank: [
+            (role, step) for role, steps in own.items() for step in (usual.get(role, ()) if steps is None else steps)
+        ]
         for rank, own in seen.items()
     }
 
@@ -168,7 +170,10 @@ def _finding(
     they, others = name_ranks(odd), name_ranks(usual)
     has, others_have = ("has" if len(ranks) == 1 else "have" for ranks in (odd, usual))
     if found is None and expected is not None:
-        title, details = f"{they} {'lacks' if len(odd) == 1 else 'lack'} {expected.text}", [f"{others} {others_have} it"]
+        title, details = (
+            f"{they} {'lacks' if len(odd) == 1 else 'lack'} {expected.text}",
+            [f"{others} {others_have} it"],
+        )
     elif found is not None and expected is None:
         title, details = f"only {they} {has} {found.text}", [f"not {others}"]
     else:

@@ -147,7 +147,7 @@ def _scan(file: Path, scanner: Scanner, advance: Callable[[int], None]) -> None:
             try:
                 for block in _as_utf8(_blocks(raw)):
                     scanner.feed(block)
-                    if not scanner.headers and 0 < block.count(b"\0", 0, 4096):
+                    if not scanner.headers and block.count(b"\0", 0, 4096) > 0:
                         break  # A checkpoint or a core dump, which can be very large.
                     advance(raw.tell() if raw.seekable() else 0)
             except (EOFError, zlib.error, gzip.BadGzipFile):

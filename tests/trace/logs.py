@@ -30,6 +30,16 @@ def small_log(*, pid=41, **envelope):
     )
 
 
+# The `contents` of `small_log()`.
+EXPECTED = [
+    ("str", None, None, '["model.py", 0]'),
+    ("dynamo_start", "0/0", None, '{"stack": [{"line": 3, "name": "f", "filename": 0}]}'),
+    ("dynamo_output_graph", "0/0", None, "def forward(x):\n\n\treturn x  # é {}\n"),
+    ("empty", "0/0", None, ""),
+    ("a_kind_of_the_future", "0/0", None, '{\n"a": 1\n}'),
+]
+
+
 def contents(records):
     return [(r.name, r.compile_id, r.rank, r.text) for r in records if r.name != NOTICE]
 

@@ -13,16 +13,9 @@ from pytest_torchtrace.trace import log_scanner
 from pytest_torchtrace.trace.log_reader import LogError, read_records
 from pytest_torchtrace.trace.log_scanner import Scanner
 from pytest_torchtrace.trace.log_spool import Spool
-from tests.trace.logs import contents, entry, notices, small_log
+from tests.trace.logs import EXPECTED, contents, entry, notices, small_log
 
 LOG = small_log()
-EXPECTED = [
-    ("str", None, None, '["model.py", 0]'),
-    ("dynamo_start", "0/0", None, '{"stack": [{"line": 3, "name": "f", "filename": 0}]}'),
-    ("dynamo_output_graph", "0/0", None, "def forward(x):\n\n\treturn x  # é {}\n"),
-    ("empty", "0/0", None, ""),
-    ("a_kind_of_the_future", "0/0", None, '{\n"a": 1\n}'),
-]
 
 
 @pytest.fixture

@@ -1,0 +1,189 @@
+"""Agreement between ranks. With the fake process group, this one process plays each rank in turn."""
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.testing._internal.distributed.fake_pg import FakeStore
+
+import pytest_torchtrace
+from pytest_torchtrace.compare.ranks import compare_ranks, name_ranks, rank_report
+from pytest_torchtrace.trace.log_writer import write_log
+from tests.trace.logs import entry
+
+ops = torch.ops._c10d_functional
+
+
+def group():
+    return dist.group.WORLD.group_name
+
+
+def reduce(x):
+    return ops.wait_tensor(ops.all_reduce(x, "sum", group()))
+
+
+def gather(x):
+    return ops.wait_tensor(ops.all_gather_into_tensor(x, 3, group()))
+
+
+def compiled(function, backend="eager"):
+    return torch.compile(function, backend=backend)
+
+
+def play(job, ranks=3):
+    with pytest_torchtrace.capture() as trace:
+        for rank in range(ranks):
+            torch._dynamo.reset()
+            dist.init_process_group("fake", rank=rank, world_size=3, store=FakeStore())
+            try:
+                job(rank)
+            finally:
+                dist.destroy_process_group()
+    return trace
+
+
+def titles(trace, **options):
+    return [finding.title for finding in compare_ranks(trace, **options) if not finding.secondary]
+
+
+def test_ranks_that_agree_in_a_capture_and_in_its_log(tmp_path):
+    trace = play(lambda rank: [compiled(reduce)(torch.ones(2)) for _ in range(2)])
+    for either in (trace, pytest_torchtrace.load(write_log(trace.records, tmp_path / "kept"), strict=True)):
+        either.assert_ranks_agree()
+        assert [len(part.collectives) for part in either.ranks.values()] == [1, 1, 1]
+        assert {aspect.groups for aspect in rank_report(either).aspects} == {((0, 1, 2),)}
+
+
+@pytest.mark.parametrize(("ranks", "odd"), [(3, 1), (2, 0)])
+def test_one_rank_recompiles(ranks, odd):
+    trace = play(lambda rank: [compiled(reduce)(torch.ones(size)) for size in (2, 3 if rank == odd else 2)], ranks)
+    assert titles(trace) == [f"only rank {odd} has a recompile of reduce"]
+    with pytest.raises(AssertionError, match=r"x: size at index 0 was 2, then 3"):
+        trace.assert_ranks_agree()
+    assert titles(trace, ignore=["recompiles"]) == []
+
+
+def test_collectives_in_another_order():
+    def step(x, swapped):
+        return (gather(x), reduce(x)) if swapped else (reduce(x), gather(x))
+
+    (found,) = compare_ranks(play(lambda rank: compiled(step, "aot_eager")(torch.ones(2), rank == 0)))
+    assert found.ranks == (0,)
+    assert found.title.startswith("rank 0 has all_gather_into_tensor of f32[2] in ")
+    assert found.details[0].startswith("there, ranks 1 and 2 have all_reduce of f32[2] in ")
+    assert (found.place.file, found.place.function) == (__file__, "gather")
+
+
+def test_each_odd_dtype_and_shape_is_a_group():
+    inputs = [torch.ones(2), torch.ones(2).half(), torch.ones(5)]
+    trace = play(lambda rank: compiled(reduce)(inputs[rank]))
+    assert titles(trace, ignore=["tensors"]) == [
+        "rank 1 has all_reduce of f16[2] in reduce",
+        "rank 2 has all_reduce of f32[5] in reduce",
+    ]
+
+
+def test_tensor_metadata_without_any_collective():
+    def scale(x):
+        return x * 2
+
+    (title,) = titles(play(lambda rank: compiled(scale)(torch.ones(2, 2).t() if rank == 2 else torch.ones(2, 2))))
+    assert title.startswith("rank 2 has x of ")
+    assert "f32[2, 2] with stride (1, 2)" in title
+
+
+def test_pipeline_stages_differ_in_their_compiles():
+    trace = play(lambda rank: compiled(gather if rank else reduce, "aot_eager")(torch.ones(2)), 2)
+    assert titles(trace) == ["rank 1 has a compile of gather", "rank 1 has all_gather_into_tensor of f32[2] in gather"]
+
+
+def test_the_same_graphs_run_in_another_order():
+    def job(rank):
+        for function in (reduce, gather, *((gather, reduce) if rank == 1 else (reduce, gather))):
+            compiled(function)(torch.ones(2))
+
+    (found,) = compare_ranks(play(job))
+    assert (found.title, found.kind) == ("rank 1 has a run of gather", "rank-order")
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_a_collective_that_is_never_waited_for_even_on_one_rank(backend):
+    def hasty(x):
+        pending = ops.all_reduce(x, "sum", group())
+        return pending, pending + 1
+
+    # The wait outside the graph keeps torch from warning when the process ends.
+    (title,) = titles(play(lambda rank: ops.wait_tensor(compiled(hasty, backend)(torch.ones(2))[0]), 1))
+    assert title.startswith("all_reduce in ")
+    assert title.endswith("hasty is never waited for on rank 0")
+
+
+def test_there_is_no_agreement_without_two_ranks():
+    with pytest.raises(AssertionError, match="only rank 0"):
+        play(lambda rank: compiled(reduce)(torch.ones(2)), 1).assert_ranks_agree()
+    with pytest.raises(AssertionError, match="no rank"):
+        play(lambda rank: None).assert_ranks_agree()
+    with pytest.raises(ValueError, match="cannot ignore 'cahce'"):
+        compare_ranks(play(lambda rank: None), ignore=["cahce"])
+
+
+def test_the_public_schedule_lacks_a_reduce_scatter_on_rank_1(public_logs):
+    report = rank_report(pytest_torchtrace.load(public_logs / "multi_rank_schedule"))
+    (found,) = report.findings
+    assert found.title == "rank 1 lacks reduce_scatter_tensor in Inductor's schedule for graph_one"
+    assert found.place.line == 43
+    assert {aspect.name: aspect.groups for aspect in report.aspects}["collectives"] == ((0, 2), (1,))
+
+
+def test_in_the_public_runtime_logs_rank_5_recompiles_less(public_logs):
+    trace = pytest_torchtrace.load(public_logs / "multi_rank_runtime")
+    assert titles(trace, ignore=["tensors"]) == ["rank 5 lacks a recompile of inner"]
+    assert rank_report(trace).spread[0].slowest == 1
+
+
+@pytest.fixture
+def variant(public_logs, tmp_path):
+    """Three copies of one public rank. Gives the findings once rank 1's log is edited and each has a record more."""
+
+    def variant(old=b"", new=b"", extra=lambda rank: b""):
+        log = (public_logs / "multi_rank_runtime" / "dedicated_log_torch_trace_rank_0.log").read_bytes()
+        assert old in log
+        for rank in range(3):
+            own = log.replace(old, new) if rank == 1 else log
+            (tmp_path / f"dedicated_log_torch_trace_rank_{rank}.log").write_bytes(own + b"\n" + extra(rank))
+        return titles(pytest_torchtrace.load(tmp_path))
+
+    return variant
+
+
+def test_a_cache_hit_on_one_rank_of_a_cluster(variant):
+    assert variant(b"fx_graph_cache_miss", b"fx_graph_cache_hit") == ["rank 1 has a cache hit for inner"]
+
+
+def test_a_rank_that_did_not_log_its_schedule_does_not_disagree(variant):
+    assert variant(b"inductor_collective_schedule", b"something_else") == []
+
+
+def test_an_op_with_another_output(variant):
+    (title,) = variant(b'"dtype": "float16"', b'"dtype": "float32"')
+    assert title == "rank 1 has float32[1024, 1024] with stride (1024, 1) from extern_kernels.mm in inner"
+
+
+def test_a_schedule_without_its_wait(variant):
+    found = variant(b',\n\t"torch.ops._c10d_functional.wait_tensor.default"\n\t]', b"\n\t]")
+    assert "all_reduce in inner is never waited for on rank 1" in found
+
+
+def test_torchs_own_record_of_the_execution_order(variant):
+    def order(rank):
+        runs = ", ".join(f'{{"compile_id": "{name}"}}' for name in ["0/0", "0/1", "0/1"][: 2 if rank == 2 else 3])
+        return entry({"artifact": {"name": "graph_execution"}}, f'{{"graph_execution_order": [{runs}]}}', pid=1142857)
+
+    assert variant(extra=order) == ["rank 2 lacks a run of inner"]
+
+
+def test_ranks_are_named_briefly():
+    assert [name_ranks(ranks) for ranks in ([1], [2, 0], [*range(7), 9, 11])] == [
+        "rank 1",
+        "ranks 0 and 2",
+        "ranks 0-6, 9 and 11",
+    ]
