@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Sequence
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 from typing import NamedTuple
 
 from rapidfuzz.distance import Indel
@@ -11,6 +12,7 @@ from rapidfuzz.distance import Indel
 from pytest_torchtrace.compare.findings import Diff
 
 _CONTEXT = 3
+_SUBJECT = re.compile(r"\s*[^\s:(]*")
 
 
 class Pair(NamedTuple):
@@ -32,6 +34,26 @@ def align(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[Pair]:
         pairs += [Pair(block.a + step, block.b + step, True) for step in range(block.size)]
         at_old, at_new = block.a + block.size, block.b + block.size
     return pairs
+
+
+def align_lines(diff: Diff) -> list[Pair]:
+    """Like `align`, but an edited line is paired with the one that starts alike: the same value, guard or kernel."""
+    pairs: list[Pair] = []
+    for same, group in groupby(align(diff.old, diff.new), key=lambda pair: pair.same):
+        if same:
+            pairs += group
+            continue
+        stretch = list(group)
+        olds = [pair.old for pair in stretch if pair.old is not None]
+        news = [pair.new for pair in stretch if pair.new is not None]
+        for a, b, _ in align([_subject(diff.old[i]) for i in olds], [_subject(diff.new[i]) for i in news]):
+            pairs.append(Pair(None if a is None else olds[a], None if b is None else news[b], False))
+    return pairs
+
+
+def _subject(line: str) -> str:
+    match = _SUBJECT.match(line)
+    return match[0] if match else ""
 
 
 def hunks(pairs: Sequence[Pair]) -> list[range]:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import msgspec
 
+from pytest_torchtrace.compare.hints import hint_for
 from pytest_torchtrace.trace.places import Place
 
 if TYPE_CHECKING:
+    from pytest_torchtrace.trace.breaks import GraphBreak
+    from pytest_torchtrace.trace.causes import Cause
     from pytest_torchtrace.trace.compiles import Compile
+    from pytest_torchtrace.trace.kernels import Kernel
     from pytest_torchtrace.trace.trace import Trace
 
 
@@ -65,10 +69,6 @@ class Overview(msgspec.Struct, frozen=True):
     recompile_causes: tuple[Cost, ...] = ()
     kernels: tuple[KernelRow, ...] = ()
 
-    @property
-    def seconds(self) -> float:
-        return sum(row.seconds for row in self.compiles)
-
 
 def overview(trace: Trace, *, kernels: bool = True) -> Overview:
     """No graph is parsed for this, and generated code only with `kernels`."""
@@ -78,7 +78,7 @@ def overview(trace: Trace, *, kernels: bool = True) -> Overview:
         compiles=_timeline(frames),
         graph_breaks=_break_costs(frames),
         recompile_causes=_recompile_costs(frames, trace.torch_version),
-        kernels=tuple(KernelRow(kernel.name) for kernel in trace.kernels) if kernels else (),
+        kernels=_kernel_rows(trace.kernels) if kernels else (),
     )
 
 
@@ -99,7 +99,7 @@ def _timeline(frames: Sequence[Compile]) -> tuple[CompileRow, ...]:
                 seconds=round(frame.seconds, 6),
                 recompile=frame.is_recompile,
                 resumed=frame.resumed,
-                cause=_cause(frame),
+                cause=str(frame.cause or ""),
                 cache=frame.cache or "",
                 error=frame.error,
                 graph_breaks=len(frame.graph_breaks),
@@ -110,17 +110,68 @@ def _timeline(frames: Sequence[Compile]) -> tuple[CompileRow, ...]:
     return tuple(rows)
 
 
-def _cause(frame: Compile) -> str:
-    cause = frame.cause
-    if cause is None:
-        return ""
-    text = f"{cause.source}: {cause.detail}" if cause.source else cause.detail
-    return f"{text} (inferred)" if cause.inferred else text
-
-
 def _break_costs(frames: Sequence[Compile]) -> tuple[Cost, ...]:
-    return ()
+    """A break costs the frames that it splits: those that stop at it, and those that resume after it."""
+    first: dict[object, GraphBreak] = {}
+    charged: dict[object, dict[Compile, None]] = defaultdict(dict)
+    latest: dict[tuple[str, str], object] = {}  # The last break under each line: a frame resumes on that line.
+    for frame in frames:
+        if frame.resumed and (site := latest.get((frame.process, str(frame.code_place)))):
+            charged[site][frame] = None
+        for found in frame.graph_breaks:
+            first.setdefault(found.site, found)
+            charged[found.site][frame] = None
+            latest.update({(frame.process, str(place)): found.site for place in found.stack})
+    costs = []
+    for site, found in first.items():
+        reason = f"{found.reason} ({found.id})" if found.id else found.reason
+        costs.append(_cost("graph-break", found.function, reason, found.hint, found.place, charged[site]))
+    return _ranked(costs)
 
 
 def _recompile_costs(frames: Sequence[Compile], version: tuple[int, int] | None) -> tuple[Cost, ...]:
-    return ()
+    """One guard that fails again and again, each time on another value, is one cause."""
+    groups: dict[object, list[tuple[Compile, Cause]]] = defaultdict(list)
+    for frame in frames:
+        if cause := frame.cause:
+            groups[frame.function, frame.place and frame.place.file, cause.kind, cause.source].append((frame, cause))
+    costs = []
+    for group in groups.values():
+        (frame, cause), charged = group[0], [frame for frame, _ in group]
+        others = len({other.detail for _, other in group}) - 1
+        reason = str(cause) + (f" (and {others:,} more like it)" if others else "")
+        reason += "; hits the recompile limit" * any(one.outcome == "limit" for one in charged)
+        hint, place = hint_for(cause, version), cause.place or frame.place
+        costs.append(_cost("recompile", frame.function, reason, hint, place, charged))
+    return _ranked(costs)
+
+
+def _cost(kind: str, function: str, reason: str, hint: str, place: Place | None, frames: Collection[Compile]) -> Cost:
+    return Cost(
+        kind=kind,
+        function=function,
+        reason=reason,
+        compiles=sum(frame.outcome != "limit" for frame in frames),
+        seconds=round(sum(frame.seconds for frame in frames), 6),
+        hint=hint,
+        ranks=tuple(sorted({frame.rank for frame in frames if frame.rank is not None})),
+        place=place,
+    )
+
+
+def _ranked(costs: Iterable[Cost]) -> tuple[Cost, ...]:
+    return tuple(sorted(costs, key=lambda cost: -cost.seconds))
+
+
+def _kernel_rows(kernels: Iterable[Kernel]) -> tuple[KernelRow, ...]:
+    counts = Counter((kernel.name, kernel.compile_id or "", kernel.fuses, _facts(kernel)) for kernel in kernels)
+    return tuple(KernelRow(*key, count=count) for key, count in counts.items())
+
+
+def _facts(kernel: Kernel) -> str:
+    facts = [f"predicted for {kernel.predicted}" if kernel.predicted else kernel.target]
+    facts += [kernel.language, kernel.phase or ("" if kernel.generated else "hand-written")]
+    measured = {"warps": kernel.warps, "registers": kernel.registers, "spills": kernel.spills}
+    facts += [f"{name} {value:,}" for name, value in measured.items() if value is not None]
+    facts += [f"shared memory {kernel.shared_bytes:,} B"] if kernel.shared_bytes else []
+    return ", ".join(filter(None, facts))

@@ -16,11 +16,13 @@ from msgspec.structs import replace
 from pytest_torchtrace.compare.findings import SEVERITIES, Finding, plural
 from pytest_torchtrace.report.overview import CompileRow, Cost, Overview
 from pytest_torchtrace.report.results import Result
+from pytest_torchtrace.trace.places import Place
 
 Source = Literal["pytest", "show", "diff", "ranks"]
 STATUSES = ("failed", "passed", "written", "not-checked", "not-compiled")
 
 _Placed = TypeVar("_Placed", Finding, Cost, CompileRow)
+_NAMES_RANKS = re.compile(r"\branks? \d")
 _COUNT = re.compile(r"\b\d[\d,.]*\b(?: (\w+?)s?\b)?")
 
 
@@ -57,6 +59,31 @@ class SharedCost:
     seconds: float = 0.0
 
 
+@dataclass
+class FunctionTotal:
+    """All the compiles of one function, the frames that resume it after a break included."""
+
+    function: str
+    place: Place | None
+    rows: list[CompileRow] = field(default_factory=list)
+
+    @property
+    def compiles(self) -> int:
+        return sum(row.outcome != "limit" for row in self.rows)
+
+    @property
+    def recompiles(self) -> int:
+        return sum(row.recompile and row.outcome != "limit" for row in self.rows)
+
+    @property
+    def seconds(self) -> float:
+        return sum(row.seconds for row in self.rows)
+
+    @property
+    def problems(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, map(problem, self.rows))))
+
+
 @dataclass(frozen=True)
 class Suite:
     source: Source
@@ -81,6 +108,24 @@ class Suite:
         return [row for entry in self.entries if entry.overview for row in entry.overview.compiles]
 
     @property
+    def functions(self) -> list[FunctionTotal]:
+        totals: dict[object, FunctionTotal] = {}
+        for row in self.compiles:
+            key = (row.function, row.place and row.place.file)
+            totals.setdefault(key, FunctionTotal(row.function, row.place)).rows.append(row)
+        return sorted(totals.values(), key=lambda total: -total.seconds)
+
+    @property
+    def notices(self) -> dict[str, int]:
+        """Each notice, with the number of tests that have it."""
+        counts = Counter[str]()
+        for entry in self.entries:
+            counts.update(dict.fromkeys(entry.result.notices, 1))
+            if entry.result.borrowed:
+                counts[f"compared with the snapshot of {entry.result.borrowed}, as this environment has none"] += 1
+        return dict(counts.most_common())
+
+    @property
     def headline(self) -> str:
         """Never says that all is well unless something was compared."""
         statuses = self.statuses
@@ -94,10 +139,9 @@ class Suite:
             return "the ranks agree" if self.source == "ranks" else "no differences"
         if statuses["passed"]:
             return f"no findings in {plural(statuses['passed'], 'test')}"
-        return f"snapshots written for {plural(statuses['written'], 'test')}" if statuses["written"] else NOTHING
-
-
-NOTHING = "nothing was compared"
+        if statuses["written"]:
+            return f"snapshots written for {plural(statuses['written'], 'test')}"
+        return "nothing was compared"
 
 
 def arrange(results: Sequence[Result], root: Path, source: Source = "pytest") -> Suite:
@@ -115,6 +159,15 @@ def compile_counts(rows: Sequence[CompileRow]) -> str:
     recompiles = sum(row.recompile for row in compiles)
     again = f" ({plural(recompiles, 'recompile')})" if recompiles else ""
     return f"{plural(len(compiles), 'compile')}{again} in {duration(sum(row.seconds for row in compiles))}"
+
+
+def problem(row: CompileRow) -> str:
+    """Why the frame runs eagerly, if it does."""
+    if row.outcome == "limit":
+        return "recompile limit hit"
+    words = {"error": "failed", "skipped": "skipped"}.get(row.outcome, "")
+    reason = row.error.strip().partition("\n")[0]
+    return f"{words}: {reason}" if words and reason else words
 
 
 def duration(seconds: float) -> str:
@@ -135,7 +188,18 @@ def rank_label(ranks: Sequence[int]) -> str:
     return f"rank{'s' if len(ranks) > 1 else ''} {', '.join(parts)}" if ranks else ""
 
 
-def relative(item: _Placed, root: Path) -> _Placed:
+def ranks_to_name(found: Finding) -> str:
+    """The finding's ranks, unless its title has them already, as in a comparison of ranks."""
+    return "" if _NAMES_RANKS.search(found.title) else rank_label(found.ranks)
+
+
+def with_relative_paths(result: Result, root: Path) -> Result:
+    """For a result that leaves this machine: a remote worker's root directory is not the controller's."""
+    entry = _entry(0, result, root)
+    return replace(result, findings=entry.findings, overview=msgspec.to_builtins(entry.overview))
+
+
+def _relative(item: _Placed, root: Path) -> _Placed:
     if item.place is None:
         return item
     return replace(item, place=replace(item.place, file=_relative_file(item.place.file, root)))
@@ -159,11 +223,11 @@ def _entry(number: int, result: Result, root: Path) -> Entry:
         overview = msgspec.convert(result.overview, Overview)
         overview = replace(
             overview,
-            compiles=tuple(relative(row, root) for row in overview.compiles),
-            graph_breaks=tuple(relative(cost, root) for cost in overview.graph_breaks),
-            recompile_causes=tuple(relative(cost, root) for cost in overview.recompile_causes),
+            compiles=tuple(_relative(row, root) for row in overview.compiles),
+            graph_breaks=tuple(_relative(cost, root) for cost in overview.graph_breaks),
+            recompile_causes=tuple(_relative(cost, root) for cost in overview.recompile_causes),
         )
-    return Entry(number, result, tuple(relative(found, root) for found in findings), overview)
+    return Entry(number, result, tuple(_relative(found, root) for found in findings), overview)
 
 
 def _without_counts(text: str) -> str:

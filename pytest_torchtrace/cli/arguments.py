@@ -1,0 +1,110 @@
+"""The command line, and the exit statuses."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+FINE, DIFFERENT, COULD_NOT_RUN = 0, 1, 2
+
+_LOG = "a log file, gzipped or not, or a folder of them, as TORCH_TRACE=folder writes it"
+_STATUSES = "Exit status: 0 fine or the same, 1 different, 2 could not run."
+
+
+class CommandError(Exception):
+    """The command cannot run. The message is one line."""
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version  # Slow to load, so not argparse's own action.
+
+        print(f"torchtrace {version('pytest-torchtrace')}")
+        parser.exit()
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="torchtrace",
+        description="Read and compare torch.compile's logs. To get one, run: TORCH_TRACE=folder python your_program.py",
+        epilog=_STATUSES,
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
+    commands = parser.add_subparsers(dest="command", required=True, title="commands")
+
+    def command(name: str, text: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=text, description=f"Print {text}.", epilog=_STATUSES)
+
+    show = command("show", "what compiled, and the graph breaks and recompile causes by their compile time")
+    show.add_argument("log", metavar="LOG", type=_path, help=_LOG)
+    instead = show.add_mutually_exclusive_group()
+    instead.add_argument("--list", action="store_true", help="name the artifacts in the log instead")
+    instead.add_argument("--artifact", metavar="NAME", help="print the payloads of this name, kind or glob instead")
+    show.add_argument("--compile", metavar="ID", help="with --artifact or --list: only this compile, such as 0/1")
+    show.add_argument("--rank", metavar="N", type=int, help="only this rank")
+
+    diff = command("diff", "the plugin's findings between two logs, folders or snapshot files")
+    diff.add_argument("old", metavar="OLD", type=_path, help="a log or a snapshot file, or a folder of either")
+    diff.add_argument("new", metavar="NEW", type=_path, help="the same, after the change")
+    diff.add_argument(
+        "--fail-on",
+        choices=("change", "regression"),
+        default="change",
+        help="what gives exit status 1 (default: change, which is any finding)",
+    )
+
+    ranks = command("ranks", "which ranks of a distributed run agree, and where the others first differ")
+    ranks.add_argument(
+        "log", metavar="DIR", type=_path, help="a folder with a log for each rank, or one log of them all"
+    )
+
+    ranks.add_argument(
+        "--ignore",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="leave out compiles, recompiles, cache, collectives, tensors, order or waits; can be repeated",
+    )
+
+    for each in (show, diff, ranks):
+        each.add_argument("--json", action="store_true", help="print JSON instead of text")
+        each.add_argument(
+            "--report",
+            metavar="FILE",
+            type=_report,
+            action="append",
+            default=[],
+            help="also write a report: .html, .md or .json; can be repeated",
+        )
+        each.add_argument("--strict", action="store_true", help="make damaged lines an error instead of skipping them")
+        each.add_argument("-v", "--verbose", action="count", default=0, help="print all of it, not one screen")
+        each.add_argument(
+            "--color", choices=("auto", "always", "never"), default="auto", help="default: auto, which is on a terminal"
+        )
+
+    options = parser.parse_args(argv)
+    if options.command == "show":
+        payloads = options.list or options.artifact is not None
+        if payloads and options.report:
+            show.error("--report does not go with --artifact or --list")
+        if options.compile is not None and not payloads:
+            show.error("--compile needs --artifact or --list")
+    return options
+
+
+def _path(text: str) -> Path:
+    if not text:  # An unset shell variable, which Path would turn into the current folder.
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(text)
+
+
+def _report(text: str) -> Path:
+    from pytest_torchtrace.report.files import check_report_path
+
+    try:
+        check_report_path(Path(text))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return Path(text)

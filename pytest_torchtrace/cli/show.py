@@ -1,0 +1,106 @@
+"""`torchtrace show`: what one run compiled, and what that cost."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from pytest_torchtrace.cli import artifacts
+from pytest_torchtrace.cli.arguments import FINE, CommandError
+from pytest_torchtrace.cli.common import publish, read_trace, wants_report
+from pytest_torchtrace.cli.terminal import Piece, Terminal
+from pytest_torchtrace.compare.findings import plural
+from pytest_torchtrace.report.escaping import shortened
+from pytest_torchtrace.report.overview import Cost, overview
+from pytest_torchtrace.report.results import Result
+from pytest_torchtrace.report.suite import FunctionTotal, Suite, arrange, duration, rank_label
+from pytest_torchtrace.trace.places import Place
+from pytest_torchtrace.trace.trace import Trace
+
+T = TypeVar("T")
+
+_MOST_ROWS = 10
+_INDENT = " " * 25
+
+
+def run(options: Namespace) -> int:
+    terminal = Terminal(options.color)
+    whole = read_trace(options.log, options, terminal)
+    trace = whole if options.rank is None else _one_rank(whole, options)
+    if options.list or options.artifact is not None:
+        return artifacts.run(trace, whole.notices, options, terminal)
+
+    summary = msgspec.to_builtins(overview(trace, kernels=wants_report(options)))
+    results = [Result(str(options.log), "not-checked", notices=tuple(whole.notices), overview=summary)]
+    if not options.json:
+        _Summary(arrange(results, Path.cwd(), "show"), terminal, bool(options.verbose)).print(len(trace.records))
+    publish(results, options, terminal)
+    return FINE
+
+
+def _one_rank(trace: Trace, options: Namespace) -> Trace:
+    if options.rank not in trace.ranks:
+        held = rank_label(list(trace.ranks)) or "no ranks"
+        raise CommandError(f"{options.log} has no rank {options.rank}: it has {held}")
+    return trace.ranks[options.rank]
+
+
+class _Summary:
+    def __init__(self, suite: Suite, terminal: Terminal, verbose: bool) -> None:
+        self._suite = suite
+        self._line = terminal.line
+        self._verbose = verbose
+        self._ranks = sorted({row.rank for row in suite.compiles if row.rank is not None})
+
+    def print(self, records: int) -> None:
+        (entry,) = self._suite.entries
+        assert entry.overview is not None
+        summary = entry.overview
+        about = ", ".join(filter(None, [rank_label(self._ranks), summary.torch and f"torch {summary.torch}"]))
+        self._line(f"{entry.result.test}: ", (self._suite.headline, "bold"), f" ({about})" if about else "")
+        if not summary.compiles:
+            self._line(f"It has {plural(records, 'record')}, which --list names.")
+            return
+        if len(self._ranks) > 1:
+            self._line(("Counts and times are summed over the ranks. See also --rank N, and torchtrace ranks.", "dim"))
+        self._section("Compiled", self._suite.functions, self._function)
+        self._section("Graph breaks", summary.graph_breaks, self._cost)
+        self._section("Recompile causes", summary.recompile_causes, self._cost)
+
+    def _section(self, title: str, items: Sequence[T], print_item: Callable[[T], None]) -> None:
+        self._line()
+        self._line((title, "bold"), "" if items else ": none")
+        shown = items if self._verbose else items[:_MOST_ROWS]
+        for item in shown:
+            print_item(item)
+        if len(shown) < len(items):
+            self._line((f"{_INDENT}and {len(items) - len(shown):,} more, which -v lists", "dim"))
+
+    def _function(self, total: FunctionTotal) -> None:
+        counts = {"recompile": total.recompiles, "cache hit": sum(row.cache == "hit" for row in total.rows)}
+        notes = ", ".join(plural(count, noun) for noun, count in counts.items() if count)
+        ranks = sorted({row.rank for row in total.rows if row.rank is not None})
+        name: list[Piece] = [(total.function, "bold"), f" ({notes})" if notes else ""]
+        self._row(total.seconds, total.compiles, name, ranks, total.place)
+        for problem in total.problems[: None if self._verbose else 2]:
+            self._line(_INDENT, (self._short(problem), "red"))
+
+    def _cost(self, cost: Cost) -> None:
+        text: list[Piece] = [(cost.function, "bold"), ": ", (self._short(cost.reason), "yellow")]
+        self._row(cost.seconds, cost.compiles, text, cost.ranks, cost.place)
+        if cost.kind == "graph-break" and cost.place and cost.place.code:
+            self._line(_INDENT, "    ", self._short(cost.place.code))
+        if cost.hint:
+            self._line(_INDENT, (self._short(f"hint: {cost.hint}"), "cyan"))
+
+    def _row(self, seconds: float, compiles: int, text: list[Piece], ranks: Sequence[int], place: Place | None) -> None:
+        only = f" on {rank_label(ranks)}" if ranks and list(ranks) != self._ranks else ""
+        figures = f"{duration(seconds):>9}  {plural(compiles, 'compile'):<13} "
+        self._line(figures, *text, only, (f"  {place}" if place else "", "dim"))
+
+    def _short(self, text: str) -> str:
+        return text if self._verbose else shortened(text, 200)

@@ -1,0 +1,134 @@
+"""The report as one page that needs no network. All of it is there without JavaScript, which only adds filters."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import tokenize
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from pytest_torchtrace.compare.findings import Diff, plural
+from pytest_torchtrace.report.alignment import align_lines
+from pytest_torchtrace.report.changed_graph import changed_parts
+from pytest_torchtrace.report.escaping import printable, shortened
+from pytest_torchtrace.report.highlighting import highlighted
+from pytest_torchtrace.report.layout import Drawing, lay_out
+from pytest_torchtrace.report.overview import CompileRow
+from pytest_torchtrace.report.side_by_side import Table, side_by_side
+from pytest_torchtrace.report.suite import Suite, compile_counts, duration, problem, rank_label, ranks_to_name
+from pytest_torchtrace.trace.places import Place
+
+_MOST_BARS = 300
+_MOST_LETTERS = 2000
+
+
+@dataclass(frozen=True)
+class _Shown:
+    """A diff. Tests that have the same one share its markup, and `table` is None after the first."""
+
+    number: int
+    table: Table | None = None
+    drawings: Sequence[tuple[Drawing, int, int]] = ()  # With how often it occurs, and the edits left out of it.
+
+
+@dataclass(frozen=True)
+class _Timeline:
+    bars: list[tuple[CompileRow, float, float]]  # With its left edge and its width, in percent.
+    seconds: float
+    left_out: int
+
+
+class _Page:
+    """What the template asks for while it renders."""
+
+    def __init__(self, suite: Suite) -> None:
+        self._suite = suite
+        self._diffs: dict[Diff, int] = {}
+        self._files: dict[str, list[str]] = {}
+
+    def diff(self, diff: Diff) -> _Shown:
+        if diff in self._diffs:
+            return _Shown(self._diffs[diff])
+        number = self._diffs[diff] = len(self._diffs) + 1
+        pairs = align_lines(diff)
+        parts = changed_parts(diff, pairs) if diff.subject == "graph" else []
+        drawings = [(lay_out(part), count, part.edits_left_out) for part, count in parts]
+        return _Shown(number, side_by_side(diff, pairs), drawings)
+
+    def source(self, place: Place | None, around: int = 0) -> list[tuple[int, str]]:
+        """Numbered lines. A saved log may come from other code than is on this disk, so it shows only its own text."""
+        if place is None:
+            return []
+        if place.file not in self._files:
+            self._files[place.file] = _read(self._suite.root, place.file) if self._suite.source == "pytest" else []
+        lines, code = self._files[place.file], place.code.strip().partition("\n")[0]
+        if not 0 < place.line <= len(lines) or code not in lines[place.line - 1]:
+            return [(place.line, code)] if code else []
+        shown = list(enumerate(lines, 1))[max(place.line - 1 - around, 0) : place.line + around]
+        indent = min((len(text) - len(text.lstrip()) for _, text in shown if text.strip()), default=0)
+        return [(number, text[indent:]) for number, text in shown if text.strip()]
+
+
+def render(suite: Suite) -> str:
+    assets = files("pytest_torchtrace.report") / "templates"
+    style, script = ((assets / name).read_text(encoding="utf-8") for name in ("report.css", "report.js"))
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("pytest_torchtrace.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        plural=plural,
+        duration=duration,
+        rank_label=rank_label,
+        ranks_to_name=ranks_to_name,
+        compile_counts=compile_counts,
+        problem=problem,
+        highlighted=highlighted,
+        timeline=_timeline,
+    )
+    environment.globals.update(suite=suite, page=_Page(suite))
+    return environment.get_template("report.html").render(
+        style=Markup(style),
+        script=Markup(script),
+        script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
+    )
+
+
+def _as_text(value: object) -> object:
+    """Every value passes here on its way into the page, ahead of the HTML escaping."""
+    if isinstance(value, str | Place) and not isinstance(value, Markup):
+        return shortened(printable(str(value)), _MOST_LETTERS)
+    return value
+
+
+def _read(root: Path, file: str) -> list[str]:
+    if not file.endswith(".py"):
+        return []
+    try:
+        with tokenize.open(root / file) as stream:
+            return [line.rstrip() for line in stream]
+    except (OSError, SyntaxError, ValueError):
+        return []
+
+
+def _timeline(rows: Sequence[CompileRow]) -> _Timeline:
+    seconds = max(row.start + row.seconds for row in rows) or 1.0
+    # With too many to draw, each rank keeps its first ones.
+    by_rank: dict[int | None, list[CompileRow]] = defaultdict(list)
+    for row in rows:
+        by_rank[row.rank].append(row)
+    share = len(rows) if len(rows) <= _MOST_BARS else max(_MOST_BARS // len(by_rank), 1)
+    shown = [row for rank in sorted(by_rank, key=lambda rank: rank or 0) for row in by_rank[rank][:share]][:_MOST_BARS]
+    bars = [(row, round(100 * row.start / seconds, 2), round(100 * row.seconds / seconds, 2)) for row in shown]
+    return _Timeline(bars, seconds, len(rows) - len(shown))

@@ -1,0 +1,141 @@
+"""The JSON report. Its shape is a promise, so it is spelt out here instead of mirroring the internal types.
+
+`schema.json` beside this file describes it. Adding a key keeps the version; any other change raises it.
+"""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from pytest_torchtrace.compare.findings import Finding
+from pytest_torchtrace.report.alignment import unified
+from pytest_torchtrace.report.overview import CompileRow, Cost, KernelRow
+from pytest_torchtrace.report.suite import Entry, Suite
+from pytest_torchtrace.trace.places import Place
+
+SCHEMA_VERSION = 1
+
+
+def render(suite: Suite) -> str:
+    return dumps(document(suite))
+
+
+def dumps(content: dict[str, Any]) -> str:
+    """ASCII only, so that no character of a payload can steer the terminal that it is printed to."""
+    return json.dumps({"schema_version": SCHEMA_VERSION, **content}, indent=2).replace("\x7f", "\\u007f") + "\n"
+
+
+def document(suite: Suite) -> dict[str, Any]:
+    return {
+        "source": suite.source,
+        "summary": {
+            "headline": suite.headline,
+            "results": suite.statuses,
+            "causes": suite.severities,
+        },
+        "causes": [
+            {**_finding(cause.finding), "results": [entry.result.test for entry in cause.entries]}
+            for cause in suite.causes
+        ],
+        "costs": [
+            {
+                **_cost(shared.cost),
+                "compiles": shared.compiles,
+                "seconds": round(shared.seconds, 6),
+                "results": [entry.result.test for entry in shared.entries],
+            }
+            for shared in suite.costs
+        ],
+        "results": [_result(entry) for entry in suite.entries],
+    }
+
+
+def _result(entry: Entry) -> dict[str, Any]:
+    result, overview = entry.result, entry.overview
+    return {
+        "name": result.test,
+        "status": result.status,
+        "findings": [
+            {
+                **_finding(found),
+                "secondary": found.secondary,
+                "diff": found.diff and {"subject": found.diff.subject, "lines": unified(found.diff)},
+            }
+            for found in entry.findings
+        ],
+        "notices": result.notices,
+        "snapshots": result.snapshots,
+        "borrowed": result.borrowed or None,
+        "update_command": result.update_command or None,
+        "log": result.log or None,
+        "trace": overview
+        and {
+            "torch": overview.torch or None,
+            "compiles": [_compile(row) for row in overview.compiles],
+            "graph_breaks": [_cost(cost) for cost in overview.graph_breaks],
+            "recompile_causes": [_cost(cost) for cost in overview.recompile_causes],
+            "kernels": [_kernel(row) for row in overview.kernels],
+        },
+    }
+
+
+def _finding(found: Finding) -> dict[str, Any]:
+    return {
+        "severity": found.severity,
+        "kind": found.kind,
+        "title": found.title,
+        "details": found.details,
+        "hint": found.hint or None,
+        "function": found.function or None,
+        "place": _place(found.place),
+        "ranks": found.ranks,
+        "count": found.count,
+    }
+
+
+def _compile(row: CompileRow) -> dict[str, Any]:
+    return {
+        "id": row.id,
+        "function": row.function,
+        "outcome": row.outcome,
+        "start": row.start,
+        "seconds": row.seconds,
+        "recompile": row.recompile,
+        "resumed": row.resumed,
+        "cause": row.cause or None,
+        "cache": row.cache or None,
+        "error": row.error or None,
+        "graph_breaks": row.graph_breaks,
+        "rank": row.rank,
+        "place": _place(row.place),
+    }
+
+
+def _cost(cost: Cost) -> dict[str, Any]:
+    return {
+        "kind": cost.kind,
+        "function": cost.function,
+        "reason": cost.reason,
+        "compiles": cost.compiles,
+        "seconds": cost.seconds,
+        "hint": cost.hint or None,
+        "ranks": cost.ranks,
+        "place": _place(cost.place),
+    }
+
+
+def _kernel(row: KernelRow) -> dict[str, Any]:
+    return {
+        "name": row.name,
+        "compile_id": row.compile_id or None,
+        "fuses": row.fuses,
+        "facts": row.facts,
+        "count": row.count,
+    }
+
+
+def _place(place: Place | None) -> dict[str, Any] | None:
+    if place is None:
+        return None
+    return {"file": place.file, "line": place.line, "function": place.function or None, "code": place.code or None}

@@ -1,0 +1,46 @@
+import pytest
+from msgspec.structs import replace
+
+from pytest_torchtrace.report.annotations import annotations
+from pytest_torchtrace.trace.places import Place
+from tests.report.samples import BREAK, CLONE, MARKUP, ROOT, result, result_with_everywhere
+
+
+@pytest.fixture(autouse=True)
+def outside_github(monkeypatch):
+    monkeypatch.delenv("GITHUB_WORKSPACE", raising=False)
+
+
+def test_a_cause_is_one_annotation_on_its_line():
+    assert annotations([result(f"test_a.py::test_{n}", BREAK) for n in range(4)], ROOT) == [
+        "::error file=model/rope.py,line=18,title=torchtrace regression::"
+        f"{BREAK.title}%0Ahint: use torch.where%0Ain 4 tests:"
+        "%0Atest_a.py::test_0%0Atest_a.py::test_1%0Atest_a.py::test_2%0A..."
+    ]
+
+
+def test_only_a_regression_that_fails_is_an_error():
+    results = [result("a", BREAK, status="passed"), result("b", CLONE, replace(CLONE, severity="improvement"))]
+    assert [line.split()[0] for line in annotations(results, ROOT)] == ["::warning", "::warning", "::notice"]
+
+
+def test_paths_start_at_the_top_of_the_repository(monkeypatch):
+    monkeypatch.setenv("GITHUB_WORKSPACE", "/")
+    (line,) = annotations([result("a", BREAK)], ROOT)
+    assert "file=project/model/rope.py,line=18," in line
+
+
+@pytest.mark.parametrize("file", ["/elsewhere/a.py", "/project/.venv/lib/site-packages/lib/a.py", "<string>"])
+def test_a_line_outside_the_repository_is_named_on_the_tests_file(file):
+    (line,) = annotations([result("tests/test_a.py::test_a", replace(BREAK, place=Place(file, 3)))], ROOT)
+    assert line.startswith("::error file=tests/test_a.py,title=")
+    assert f"{file.removeprefix('/project/')}:3" in line
+
+
+def test_text_cannot_start_a_command_or_a_property():
+    found = replace(BREAK, title="100%0A", place=Place("/project/a,line=1::b.py", 2))
+    (line,) = annotations([result("a", found)], ROOT)
+    assert line.startswith("::error file=a%2Cline=1%3A%3Ab.py,line=2,title=torchtrace regression::100%250A%0A")
+    lines = annotations([result_with_everywhere(MARKUP)], ROOT)
+    assert lines
+    assert all(line.isprintable() for line in lines)
