@@ -118,8 +118,8 @@ def _symbol_places(example_inputs: Sequence[Any]) -> dict[str, tuple[int, str, i
     return places
 
 
-def _read(argument: Any, what: Any, dimension: Any) -> int:
-    return int(getattr(argument, what)(dimension) if what else argument)
+def _read(argument: Any, what: Any, dimension: Any) -> Any:
+    return getattr(argument, what)(dimension) if what else argument
 
 
 def _strides_of(example: Any) -> _Strides:

@@ -33,6 +33,8 @@ def install(undo: ExitStack) -> None:
         with _generating, _without_compiler(), _without_loading(gm, eager):
             compiled = generate(gm, example_inputs, *args, **kwargs)
         eager.output_strides = compiled.output_strides or ()
+        # An eager graph may read values back, which a CUDA graph cannot capture.
+        compiled.disabled_cudagraphs_reason = compiled.disabled_cudagraphs_reason or "--torchtrace-no-build"
         return compiled
 
     replace(undo, compile_fx, "fx_codegen_and_compile", generate_only)

@@ -50,9 +50,10 @@ def install(undo: ExitStack) -> None:
     announcers: dict[object, Callable[[], None]] = {}
     undo.callback(announcers.clear)
 
-    def watched_post_compile(self: Any, compiled_fn: Any, *args: Any, **kwargs: Any) -> Any:
-        held_back = replay.end_of_aot_compile()
-        if self.trace_joint:
+    def watched_post_compile(self: Any, compiled_fn: Any, aot_config: Any, **kwargs: Any) -> Any:
+        is_users = getattr(aot_config, "enable_log", True)  # Inductor traces its patterns through here too, unlogged.
+        held_back = replay.end_of_aot_compile() if is_users else []
+        if is_users and self.trace_joint:
             compile_id, function = CompileContext.current_compile_id(), getattr(compiled_fn, "__self__", None)
 
             def announce() -> None:
@@ -63,7 +64,7 @@ def install(undo: ExitStack) -> None:
                 _before_first_backward(function, announcers, announce)
             else:
                 announce()  # Better to report a backward that may not run than to be blind to one that does.
-        return post_compile(self, compiled_fn, *args, **kwargs)
+        return post_compile(self, compiled_fn, aot_config, **kwargs)
 
     replace(undo, RuntimeWrapper, "post_compile", watched_post_compile)
 

@@ -78,7 +78,7 @@ def _is_usable(entry: Any) -> bool:
 
 
 def _has_same_source(entry: Any, fx_key: str) -> bool:
-    """An untraced run may have linked its entry to a look-alike's code. The source lines quoted in both give it away."""
+    """An untraced run may have linked its entry to a look-alike's code. The source lines in both give it away."""
     from torch._inductor.codecache import FxGraphCache
 
     own = set(_SOURCE_COMMENT.findall(f"{entry.aot_forward_graph_str}\n{entry.aot_backward_graph_str}"))

@@ -1,0 +1,168 @@
+"""One function for each line of the table of targets."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import statistics
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from pathlib import Path
+
+from benchmarks import inputs
+from benchmarks.measure import BenchmarkError, Pairs, Run, paired, run
+
+WITHOUT = ("-p", "no:torchtrace")
+TORCHTRACE = (sys.executable, "-m", "pytest_torchtrace")
+
+
+@dataclass(frozen=True)
+class Settings:
+    folder: Path
+    log: Path
+    pairs: int | None
+    scale: float
+
+    def count(self, usual: int) -> int:
+        return self.pairs or usual
+
+    def size(self, full: int) -> int:
+        return max(10, round(full * self.scale))
+
+
+@dataclass(frozen=True)
+class Row:
+    case: str
+    against: str
+    target: str
+    measured: str
+    met: bool
+
+
+def pytest(folder: Path, *options: str, env: Mapping[str, object] | None = None) -> Run:
+    """Other installed plugins are left out: their cost would flatter every ratio."""
+    others = [entry.name for entry in entry_points(group="pytest11") if entry.name not in ("torchtrace", "syrupy")]
+    switches = [word for name in others for word in ("-p", f"no:{name}")]
+    return run([sys.executable, "-m", "pytest", "-q", *switches, *options], folder, env)
+
+
+def ratio_row(case: str, against: str, limit: float, pairs: Pairs, quantity: str = "wall") -> Row:
+    ratios = pairs.ratios(quantity)
+    ratio, (subject, baseline) = statistics.median(ratios), pairs.medians(quantity)
+    text = f"**{ratio:.2f}x** ({min(ratios):.2f} to {max(ratios):.2f}, n={len(ratios)}); "
+    text += f"{subject:.2f} s against {baseline:.2f} s"
+    if quantity == "wall":
+        text += f"; CPU time {statistics.median(pairs.ratios('cpu')):.2f}x"
+    return Row(case, against, f"{limit:.3g}x" + " CPU time" * (quantity == "cpu"), text, ratio <= limit)
+
+
+def switched_off(settings: Settings) -> Iterator[Row]:
+    folder = inputs.project(settings.folder / "off", inputs.REPORT_IMPORTS)
+    heavy = pytest(folder, "-s").output.partition("imported:")[2].splitlines()[0].strip()
+    yield Row("installed, switched off: imports", "", "no torch, triton, deepdiff", heavy or "none of them", not heavy)
+    pairs = paired(lambda: pytest(folder), lambda: pytest(folder, *WITHOUT), settings.count(30))
+    added = statistics.median(pairs.differences("wall")) * 1000
+    text = f"**{added:+.0f} ms** (n={len(pairs.runs)}) on {pairs.medians('wall')[1] * 1000:.0f} ms"
+    yield Row("installed, switched off: time", "no plugin", "+20 ms", text, added <= 20)
+
+
+def idle(settings: Settings) -> Iterator[Row]:
+    count = settings.size(5000)
+    for name, header in (("", ""), (", torch imported", "import torch._dynamo\n")):
+        folder = inputs.project(settings.folder / f"idle{len(name)}", header + inputs.idle_tests(count))
+        traced, plain = (lambda f=folder: pytest(f, "--torchtrace")), (lambda f=folder: pytest(f, *WITHOUT))
+        traced()  # Writes the bytecode.
+        case = f"`--torchtrace`, {count:,} tests that compile nothing{name}"
+        yield ratio_row(case, "no plugin", 1.10, paired(traced, plain, settings.count(5)))
+
+
+def _training_project(settings: Settings) -> Path:
+    return inputs.project(settings.folder / "training", Path(__file__).with_name("training_steps.py").read_text())
+
+
+def warm(settings: Settings) -> Iterator[Row]:
+    folder = _training_project(settings)
+    pytest(folder, "--torchtrace-update")
+    pytest(folder, *WITHOUT)
+    pairs = paired(lambda: pytest(folder, "--torchtrace"), lambda: pytest(folder, *WITHOUT), settings.count(5))
+    yield ratio_row("`--torchtrace`, warm caches", "no plugin, same reset", 1.05, pairs)
+
+
+def cold(settings: Settings) -> Iterator[Row]:
+    folder = _training_project(settings)
+    pytest(folder, "--torchtrace-update")  # A full run, so each no-build run also proves that its snapshots are equal.
+
+    def on_cold_machine(*options: str) -> Run:
+        with tempfile.TemporaryDirectory(dir=settings.folder) as empty:
+            # Precompiled headers go under the temporary folder, whatever the cache folder is.
+            env = {
+                "TMPDIR": empty,
+                "TORCHINDUCTOR_CACHE_DIR": f"{empty}/inductor",
+                "TRITON_CACHE_DIR": f"{empty}/triton",
+            }
+            return pytest(folder, *options, env=env)
+
+    pairs = paired(
+        lambda: on_cold_machine("--torchtrace", "--torchtrace-no-build"),
+        lambda: on_cold_machine(*WITHOUT),
+        settings.count(3),
+    )
+    yield ratio_row("`--torchtrace --torchtrace-no-build`, cold machine", "no plugin, cold", 0.34, pairs)
+
+
+def show(settings: Settings) -> Iterator[Row]:
+    tlparse = shutil.which("tlparse", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
+    if tlparse is None:
+        raise BenchmarkError("tlparse is not installed; it comes with the `test` extra")
+    megabytes = settings.size(100)
+    log = inputs.repeated(settings.log, megabytes, settings.folder)
+
+    def render() -> Run:
+        with tempfile.TemporaryDirectory(dir=settings.folder) as out:
+            return run([tlparse, log, "--no-browser", "-o", f"{out}/pages"], settings.folder)
+
+    pairs = paired(lambda: run([*TORCHTRACE, "show", log], settings.folder), render, settings.count(3))
+    case = f"`torchtrace show`, `{settings.log.name}` repeated to {megabytes} MB"
+    yield ratio_row(case, "tlparse", 1 / 3, pairs, "cpu")
+    ours, theirs = pairs.medians("megabytes")
+    yield Row("the same: peak memory", "tlparse", "150 MB", f"**{ours:.0f} MB** against {theirs:.0f} MB", ours <= 150)
+
+
+def _tenfold(
+    settings: Settings, what: str, full: int, prepare: Callable[[int], Callable[[], Run]]
+) -> tuple[Row, Pairs]:
+    size = settings.size(full)
+    large, small = prepare(size), prepare(size // 10)
+    pairs = paired(large, small, settings.count(3))
+    return ratio_row(what.format(f"{size:,}"), f"{size // 10:,}", 12, pairs), pairs
+
+
+def scaling(settings: Settings) -> Iterator[Row]:
+    def shown(megabytes: int) -> Callable[[], Run]:
+        log = inputs.repeated(settings.log, megabytes, settings.folder)
+        return lambda: run([*TORCHTRACE, "show", log], settings.folder)
+
+    def compared(nodes: int) -> Callable[[], Run]:
+        old, new = inputs.logs_one_op_apart(nodes, settings.folder)
+        return lambda: run([*TORCHTRACE, "diff", old, new], settings.folder, status=1)
+
+    def traced(count: int) -> Callable[[], Run]:
+        folder = inputs.project(settings.folder / f"compiling{count}", inputs.compiling_tests(count))
+        pytest(folder, "--torchtrace-update")
+        return lambda: pytest(folder, "--torchtrace")
+
+    yield _tenfold(settings, "`torchtrace show`, {} MB", 100, shown)[0]
+    yield _tenfold(settings, "`torchtrace diff`, one op added to {} nodes", 50_000, compared)[0]
+    row, pairs = _tenfold(settings, "`--torchtrace`, {} tests that compile", 500, traced)
+    yield row
+    count = settings.size(500)
+    logged = (count - count // 10) * inputs.PAYLOAD_MEGABYTES
+    grown = statistics.median(pairs.differences("megabytes"))
+    text = f"**{grown:+.0f} MB** for {logged:,} MB more of payloads"
+    yield Row("the same: peak memory", row.against, "payloads are freed", text, grown < logged / 4)
+
+
+CASES = {"off": switched_off, "idle": idle, "warm": warm, "cold": cold, "show": show, "scaling": scaling}
