@@ -74,7 +74,7 @@ def loads(data: bytes, kind: type[T], name: str) -> T:
 
 
 def parse(data: bytes, name: str) -> dict[str, Any]:
-    """The plain data in a snapshot file of any kind."""
+    """The plain data in a snapshot file of any kind, without the first and last keys that `dumps` adds."""
     text = _decode(data, name)
     # Before anything else: a later format need not be YAML that this release can read.
     for declared in _DECLARED_FORMAT.findall(text):
@@ -95,7 +95,7 @@ def parse(data: bytes, name: str) -> dict[str, Any]:
         raise NewerFormat(name, found)
     if document.pop(_LAST_KEY, None) is not True:
         raise DamagedSnapshot(name, f"is damaged: it was cut off before its last line, '{_LAST_KEY}: true'")
-    return dict(document)
+    return {key: value for key, value in document.items() if key != "format"}
 
 
 def _decode(data: bytes, name: str) -> str:

@@ -12,13 +12,12 @@ from pytest_torchtrace.snapshot.file_format import DamagedSnapshot, NewerFormat,
 
 
 class Document(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    format: int
     shape: tuple[int, ...] = ()
     data: Any = None
     graph: str = ""
 
 
-SAMPLE = Document(1, (2, 3), {"names": ["naïve", "yes", "1e3"]}, "a = sin(x)\n\n  b = cos(a)\nreturn b\n")
+SAMPLE = Document((2, 3), {"names": ["naïve", "yes", "1e3"]}, "a = sin(x)\n\n  b = cos(a)\nreturn b\n")
 TEXT = dumps(SAMPLE)
 NAME = "snapshots/test_a/test_b.torch2.13-cpu.yaml"
 
@@ -54,7 +53,7 @@ def test_layout():
 
 @given(values, texts)
 def test_any_data_comes_back_even_after_an_editor(data, graph):
-    document = Document(1, data=data, graph=graph)
+    document = Document(data=data, graph=graph)
     text = dumps(document)
     assert read(text) == document
     assert read(text.replace("\n", "  \r\n")) == document
@@ -62,12 +61,12 @@ def test_any_data_comes_back_even_after_an_editor(data, graph):
 
 @pytest.mark.parametrize("graph", ["format: 2\nformat: 3\n", "<<<<<<< HEAD\n=======\n", "---\n...\n"])
 def test_text_is_never_taken_for_structure(graph):
-    assert read(dumps(Document(1, graph=graph))).graph == graph
+    assert read(dumps(Document(graph=graph))).graph == graph
 
 
 def test_a_value_used_twice_is_written_twice():
     shared = ["a"]
-    assert read(dumps(Document(1, data=[shared, shared]))).data == [["a"], ["a"]]
+    assert read(dumps(Document(data=[shared, shared]))).data == [["a"], ["a"]]
 
 
 @pytest.mark.parametrize(
@@ -161,14 +160,14 @@ def test_what_can_be_written_can_be_read_up_to_the_nesting_limit():
     data = "leaf"
     for _ in range(file_format.MAX_DEPTH - 1):
         data = [data]
-    assert read(dumps(Document(1, data=data))).data == data
+    assert read(dumps(Document(data=data))).data == data
     with pytest.raises(SnapshotError, match="100 levels"):
-        dumps(Document(1, data=[data]))
+        dumps(Document(data=[data]))
 
 
 def test_the_size_limit_holds_both_ways(monkeypatch):
     monkeypatch.setattr(file_format, "MAX_BYTES", 2**20)
     with pytest.raises(SnapshotError, match="limit of 1 MiB"):
-        dumps(Document(1, graph="a" * 2**20))
+        dumps(Document(graph="a" * 2**20))
     with pytest.raises(DamagedSnapshot, match="limit of 1 MiB"):
         read(TEXT + "#" * 2**20)

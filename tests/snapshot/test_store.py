@@ -30,7 +30,6 @@ AWKWARD_IDS = [
 
 
 class Document(msgspec.Struct):
-    format: int
     text: str
 
 
@@ -66,7 +65,7 @@ def test_an_xdist_group_is_not_part_of_the_name(store):
 def test_every_id_and_artifact_gets_a_file_of_its_own(store):
     cases = [(nodeid, artifact) for nodeid in AWKWARD_IDS for artifact in ("", "b", "B", "../*" * 80)]
     for index, (nodeid, artifact) in enumerate(cases):
-        store.write(store.path(nodeid, CPU, artifact), dumps(Document(1, str(index))))
+        store.write(store.path(nodeid, CPU, artifact), dumps(Document(str(index))))
 
     files = [file.relative_to(store.folder) for file in store.folder.parent.rglob("*") if file.is_file()]
     assert len({unicodedata.normalize("NFD", str(file)).casefold() for file in files}) == len(cases)
@@ -104,7 +103,7 @@ def test_a_test_is_given_only_its_own_files(store):
 
 def test_readers_see_whole_files_while_others_write(store):
     path = store.path(TEST, CPU)
-    texts = [dumps(Document(1, letter * 100_000)) for letter in "ab"]
+    texts = [dumps(Document(letter * 100_000)) for letter in "ab"]
     store.write(path, texts[0])
 
     def work(index):
@@ -150,7 +149,7 @@ def test_a_newer_format_is_neither_overwritten_nor_deleted(store):
     path = store.path(TEST, CPU)
     store.write(path, "format: 7\n")
     with pytest.raises(NewerFormat):
-        store.write(path, dumps(Document(1, "")))
+        store.write(path, dumps(Document("")))
     with pytest.raises(NewerFormat):
         store.delete(path)
     assert path.read_text() == "format: 7\n"
