@@ -14,6 +14,7 @@ from typing import Any
 
 from pytest_torchtrace.capture.eager_graph import EagerGraph
 from pytest_torchtrace.capture.patching import force_config, replace
+from pytest_torchtrace.capture.shortcuts import shortcuts
 
 # The stand-ins below are global, and lazy backward passes compile in autograd's threads.
 _generating = threading.RLock()
@@ -30,7 +31,7 @@ def install(undo: ExitStack) -> None:
         if V.aot_compilation:  # The library is what the caller of AOTInductor asked for.
             return generate(gm, example_inputs, *args, **kwargs)
         eager = EagerGraph(gm, example_inputs, is_backward=bool(kwargs.get("is_backward")))
-        with _generating, _without_compiler(), _without_loading(gm, eager):
+        with _generating, _without_compiler(), _without_loading(gm, eager), shortcuts():
             compiled = generate(gm, example_inputs, *args, **kwargs)
         eager.output_strides = compiled.output_strides or ()
         # An eager graph may read values back, which a CUDA graph cannot capture.

@@ -37,6 +37,7 @@ def _only_looking(counter: str) -> Iterator[ExitStack]:
         # The key is thrown away, so skip the seconds spent on hashing torch's and triton's own files.
         replace(stack, codecache, "torch_key", lambda: b"")
         replace(stack, codecache.CacheBase, "get_system", staticmethod(dict))
+        replace(stack, codecache.FxGraphCachePickler, "debug_lines", lambda *_: [])
         try:
             yield stack
         finally:

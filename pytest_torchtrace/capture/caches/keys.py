@@ -24,15 +24,18 @@ _SOURCE_COMMENT = re.compile(r"^\s*# File: .*, code: (.*)$", re.MULTILINE)
 
 def install(undo: ExitStack) -> None:
     from torch._functorch._aot_autograd import autograd_cache
-    from torch._inductor import codecache
+    from torch._inductor import codecache, debug
 
     fx_key, aot_key = codecache.compiled_fx_graph_hash, autograd_cache.autograd_cache_key
     candidates = autograd_cache.AOTAutogradCache.iterate_over_candidates
 
     def own_fx_key(gm: Any, *args: Any, **kwargs: Any) -> tuple[str, list[str]]:
         key, lines = fx_key(gm, *args, **kwargs)
-        digest = _digest([*_circumstances(), *_original_ops(gm)])
-        return f"{key}{digest}{_MEASURED if replay.is_measuring() else _TRACED}", lines
+        parts = [*_circumstances(), *_original_ops(gm)]
+        if not replay.is_measuring():
+            return key + _digest(parts) + _TRACED, lines
+        # While a GPU is being predicted, a stand-in withholds the CPU's estimates, and the journal lacks them.
+        return key + _digest([*parts, debug.log_runtime_and_tensor_meta.__module__]) + _MEASURED, lines
 
     def own_aot_key(*args: Any, **kwargs: Any) -> tuple[str, list[str]]:
         key, lines = aot_key(*args, **kwargs)

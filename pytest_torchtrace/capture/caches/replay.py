@@ -6,7 +6,6 @@ loads the backward code at once, which a miss compiles only when it is needed, s
 
 from __future__ import annotations
 
-import logging
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -72,20 +71,29 @@ def log(lines: Sequence[Line], compile_id: Any = None) -> None:
 
 
 def install(undo: ExitStack) -> None:
+    from torch._C._dynamo.eval_frame import set_code_exec_strategy
+    from torch._dynamo.types import FrameAction, FrameExecStrategy
     from torch._logging._internal import trace_log
 
-    trace_log.addFilter(_overhear)
-    undo.callback(trace_log.removeFilter, _overhear)
+    # In front of the listener, which hears a record before any filter does.
+    def debug(*args: Any, stacklevel: int = 1, **kwargs: Any) -> None:
+        if _overhear(kwargs.get("extra") or {}):
+            type(trace_log).debug(trace_log, *args, stacklevel=stacklevel + 1, **kwargs)
+
+    # A record can be logged from inside a compiled function, where Dynamo would compile this frame too.
+    set_code_exec_strategy(debug.__code__, FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP))
+    replace(undo, trace_log, "debug", debug)
     undo.callback(end_of_aot_compile)
     _install_for_aot_autograd(undo)
     _install_for_inductor(undo)
 
 
-def _overhear(logged: logging.LogRecord) -> bool:
+def _overhear(logged: dict[str, Any]) -> bool:
+    """Note a record in the open journal, and say whether it is to be logged now."""
     journal = _thread.aot if _thread.inductor is None else _thread.inductor
     if journal is None:
         return True
-    record = Record(getattr(logged, "metadata", {}), getattr(logged, "payload", None))
+    record = Record(logged.get("metadata", {}), logged.get("payload"))
     # Cache events and our own records describe this run and not the graph.
     if record.kind not in (*_ARTIFACTS, *_CODE) or "_cache_" in record.name or record.name.startswith("torchtrace_"):
         return True
