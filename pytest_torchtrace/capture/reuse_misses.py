@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import logging
 import re
 import reprlib
@@ -13,6 +12,7 @@ from typing import Any
 
 from pytest_torchtrace.capture.reporting import reported
 
+SIDE_EFFECT = "the region has a side effect"
 _FEATURE = "The reason why a region was not reused"
 
 
@@ -74,12 +74,32 @@ def _read(message: str, args: tuple[Any, ...]) -> list[Miss]:
     if "mutated sources" in message:
         return [Miss(name, detail="is mutated in the same frame") for name in sorted(s.name for s in args[0])]
     if "side effects" in message:
-        return [Miss(detail="the region has a side effect", stack=args[0])]
+        return [Miss(detail=SIDE_EFFECT, stack=args[0])]
     if "guard type" in message:
         guard, _, source, *values, stack = args
-        detail = f"was {_shown(values[0])}, then {_shown(values[1])}" if values else "does not exist"
+        detail = _difference(guard, *values) if values else "does not exist"
         return [Miss(source, guard, detail, stack)]
     return [Miss(detail=(message % args).partition("-- ")[2])]
+
+
+def _difference(guard: str, expected: Any, value: Any) -> str:
+    if guard == "TENSOR_MATCH" and hasattr(value, "stride"):
+        return _tensor_difference(expected, value)
+    if guard == "TYPE_MATCH":
+        return f"type was {_shown(expected)}, then {type(value).__name__}"
+    if guard == "SEQUENCE_LENGTH" and isinstance(value, list | tuple | dict):
+        return f"length was {_shown(expected)}, then {len(value)}"
+    if guard in ("CONSTANT_MATCH", "EQUALS_MATCH", "BOOL_MATCH", "NONE_MATCH"):
+        return f"was {_shown(expected)}, then {_shown(value)}"
+    return "differs from what the earlier call had"
+
+
+def _tensor_difference(expected: tuple[Any, ...], tensor: Any) -> str:
+    from torch._dynamo.guards import extract_tensor_metadata
+
+    names = ("shape", "stride", "dtype", "device", "requires_grad")
+    pairs = zip(names, map(_plain, expected), map(_plain, extract_tensor_metadata(tensor)), strict=False)
+    return next((f"{name} was {before}, then {after}" for name, before, after in pairs if before != after), "")
 
 
 def _shown(value: Any) -> str:
@@ -88,13 +108,12 @@ def _shown(value: Any) -> str:
     if isinstance(value, type):
         return value.__name__
     # The repr of any other object could run the user's code, or hold an address.
-    plain = isinstance(value, bool | int | float | str | None) or type(value).__module__ == "torch"
+    items = value if isinstance(value, tuple) else (value,)
+    plain = all(type(item).__module__ in ("builtins", "torch") and not callable(item) for item in items)
     return reprlib.repr(value) if plain else f"a {type(value).__name__}"
 
 
 def _differing_input(condition: Any, fingerprint: Any) -> list[Miss]:
-    from torch._subclasses.fake_tensor import extract_tensor_metadata
-
     if len(condition.input_checks) != len(fingerprint.flat_vts):
         return []
     for index, ((tag, old), (new_tag, variable)) in enumerate(
@@ -105,11 +124,8 @@ def _differing_input(condition: Any, fingerprint: Any) -> list[Miss]:
         if tag != new_tag:
             return [Miss(name, "TYPE_MATCH", f"{subject}was a {tag.value}, then a {new_tag.value}")]
         if tag.name == "TENSOR":
-            new = extract_tensor_metadata(variable.proxy.node.meta["example_value"])
-            for part in dataclasses.fields(new):
-                before, after = (_plain(getattr(metadata, part.name)) for metadata in (old, new))
-                if before != after:
-                    return [Miss(name, "TENSOR_MATCH", f"{subject}{part.name} was {before}, then {after}")]
+            if detail := _tensor_difference(old, variable.proxy.node.meta["example_value"]):
+                return [Miss(name, "TENSOR_MATCH", subject + detail)]
         elif tag.name == "CONSTANT":
             # torch 2.16 keeps the constant's type beside it.
             old = old[1] if isinstance(old, tuple) and len(old) == 2 and isinstance(old[0], type) else old

@@ -10,12 +10,11 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from pytest_torchtrace.capture.emit import emit
 from pytest_torchtrace.capture.patching import replace
 from pytest_torchtrace.capture.reporting import reported
-from pytest_torchtrace.capture.reuse_misses import Miss, MissLog
+from pytest_torchtrace.capture.reuse_misses import SIDE_EFFECT, Miss, MissLog
 from pytest_torchtrace.trace.subgraphs import REGION, REUSE_MISSES, SUBGRAPHS
 
 _FEATURE = "The sources of a subgraph"
@@ -24,6 +23,7 @@ _OPS = {
     "tag_activation_checkpoint": "checkpoint",
     "wrap_activation_checkpoint": "checkpoint",
 }
+_BODIES = "_torchtrace_bodies"
 _NOT_THE_USERS = ("G['__import_", "G['__builtins_dict__")
 
 
@@ -66,11 +66,10 @@ def _around(original: Callable[..., Any], wrapper: Callable[..., Any]) -> Callab
 
 
 class _Recorder:
-    """Dynamo traces one frame at a time, under a lock, and makes a new `OutputGraph` for each attempt."""
+    """Dynamo makes a new `OutputGraph` for each attempt at a frame, so that is where the attempt's bodies are kept."""
 
     def __init__(self, log: MissLog) -> None:
         self.log = log
-        self.frames: WeakKeyDictionary[Any, dict[tuple[str, Any], _Body]] = WeakKeyDictionary()
 
     def start_body(self, original: Any, tx: Any, function: Any, tracer: Any, *args: Any, **kwargs: Any) -> Any:
         with reported(_FEATURE):
@@ -92,12 +91,13 @@ class _Recorder:
             if traces:
                 unexplained = Miss(detail="no earlier trace matched, and Dynamo gave no reason")
                 body.misses += call.mismatches[:1] or body.obstacles or [unexplained]
-            body.obstacles = call.obstacles
+            with reported(_FEATURE):
+                body.obstacles = [named for miss in call.obstacles for named in _with_source(miss, body, tx.output)]
         return result
 
     def finish_frame(self, original: Any, output: Any, *args: Any, **kwargs: Any) -> Any:
         with reported(_FEATURE):
-            bodies = [body for body in self.frames.pop(output, {}).values() if body.source_sets]
+            bodies = [body for body in vars(output).pop(_BODIES, {}).values() if body.source_sets]
             if bodies:
                 emit(SUBGRAPHS, [_describe(body, output) for body in bodies])
             misses = [{"subgraph": at, **vars(miss)} for at, body in enumerate(bodies) for miss in body.misses]
@@ -106,12 +106,20 @@ class _Recorder:
         return original(output, *args, **kwargs)
 
     def _body(self, tx: Any, op: str, function: Any) -> _Body:
-        bodies = self.frames.setdefault(tx.output, {})
+        bodies: dict[tuple[str, Any], _Body] = vars(tx.output).setdefault(_BODIES, {})
         key, name = _identify(function)
         if (op, key) not in bodies:
             stack = traceback.format_list(tx.output.tracing_context.extract_stack())
             bodies[op, key] = _Body(op, name, "".join(stack))
         return bodies[op, key]
+
+
+def _with_source(miss: Miss, body: _Body, output: Any) -> list[Miss]:
+    """Dynamo says that a region has a side effect, but not on what."""
+    if miss.detail != SIDE_EFFECT:
+        return [miss]
+    written = sorted(_name(source) for source in body.source_sets[-1] if source in output.side_effects.mutated_sources)
+    return [Miss(name, detail="the region writes to it", stack=miss.stack) for name in written] or [miss]
 
 
 def _identify(variable: Any) -> tuple[Any, str]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import enum
 import functools
-import logging
 import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from pytest_torchtrace.capture import listener
 from pytest_torchtrace.capture.emit import emit
 from pytest_torchtrace.capture.patching import replace
 from pytest_torchtrace.capture.reporting import reported
@@ -92,18 +92,16 @@ def _names_logged() -> Iterator[set[str]]:
     """The artifacts that Thunder logs itself while the block runs."""
     names: set[str] = set()
 
-    def note(record: logging.LogRecord) -> bool:
-        artifact = getattr(record, "metadata", {}).get("artifact")
+    def note(metadata: Any, payload: Any) -> None:
+        artifact = metadata.get("artifact")
         if isinstance(artifact, dict):
             names.add(str(artifact.get("name")))
-        return True
 
-    logger = logging.getLogger("torch.__trace")
-    logger.addFilter(note)
+    listener.listen(note)
     try:
         yield names
     finally:
-        logger.removeFilter(note)
+        listener.stop_listening(note)
 
 
 @contextmanager
@@ -160,7 +158,8 @@ def _pass_name(trace: Any) -> str:
 def _compile_data(module: Any) -> dict[str, Any]:
     data = module._lc_cd
     return {
-        "executors": [str(executor.name) for executor in data.executors_list],
+        # The name of the ad hoc executor ends in an address.
+        "executors": [re.sub(r"_\d{9,}$", "", str(executor.name)) for executor in data.executors_list],
         "transforms": list(dict.fromkeys(type(transform).__name__ for transform in module._lc_transforms)),
         "cache_option": _plain(data.cache_option),
         "sharp_edges": _plain(data.sharp_edges),

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 __all__ = ["LIMITS", "Budget", "BudgetError", "check_budget", "parse_budget", "parse_ini_budget"]
 
-_SHOWN = 8
 _ON_KERNELS = ("max_kernels", "max_registers", "max_spills")
 
 
@@ -56,7 +55,7 @@ def check_budget(budget: Budget, trace: Trace, *, must_measure: bool, since: int
     if blind:
         hint = "call the compiled function in the test; if it is meant to be warm already, say max_compiles=0"
         frames = [frame for scope in scopes.values() for frame in scope.frames if frame.error]
-        details = tuple(f"{frame.function} ran eagerly: {frame.error}" for frame in frames[:_SHOWN])
+        details = tuple(f"{frame.function} ran eagerly: {frame.error}" for frame in frames)
         title = f"{', '.join(blind)} could not be measured: nothing was compiled"
         findings.append(Finding("regression", "budget-unmeasured", title, details, hint, portable=True))
     return findings
@@ -133,9 +132,7 @@ def _listed(events: Sequence[Event]) -> tuple[str, ...]:
         event.text + (f"  [{PurePath(event.place.file).name}:{event.place.line}]" if event.place else "")
         for event in events
     )
-    lines = [text if count == 1 else f"{text} ({count:,} times)" for text, count in counts.items()]
-    left_out = sum(list(counts.values())[_SHOWN:])
-    return (*lines[:_SHOWN], f"and {left_out:,} more") if left_out else tuple(lines)
+    return tuple(text if count == 1 else f"{text} ({count:,} times)" for text, count in counts.items())
 
 
 def _merge_ranks(findings: Sequence[Finding]) -> list[Finding]:

@@ -23,7 +23,6 @@ HINTS = {
     "rank": "reshape {source} to one number of dimensions before the call",
     "marking": "mark the same dimensions of the input on every call",
     "stride": "pass a contiguous tensor",
-    "offset": "pass a tensor that starts at the beginning of its storage, such as {source}.clone()",
     "dtype": "cast {source} to one dtype before the call",
     "device": "move {source} to one device before the call",
     "requires_grad": "give {source} the same requires_grad on every call, with .detach() or .requires_grad_()",

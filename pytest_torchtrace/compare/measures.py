@@ -11,6 +11,7 @@ from pytest_torchtrace.compare.findings import plural
 from pytest_torchtrace.compare.hints import hint_for, identity_hint
 from pytest_torchtrace.compare.limits import ESTIMATE
 from pytest_torchtrace.trace.places import Place, is_framework
+from pytest_torchtrace.trace.short_paths import full_path
 
 if TYPE_CHECKING:
     from pytest_torchtrace.trace.breaks import GraphBreak
@@ -69,6 +70,11 @@ class Scope:
         return [frame for frame in self.compiled if frame.graph is not None]
 
 
+def _line(place: Place | None, frame: Compile) -> Place | None:
+    """The function's own first line stands in for a line inside torch."""
+    return full_path(place, frame) if place and not is_framework(place.file) else frame.place
+
+
 def _count(events: Sequence[Event], noun: str) -> list[Measure]:
     return [Measure(len(events), plural(len(events), noun), events)]
 
@@ -117,13 +123,12 @@ def _graph_breaks(scope: Scope) -> list[Measure]:
 
 
 def _guard_event(guard: Guard, frame: Compile, hint: str = "") -> Event:
-    place = guard.place if guard.place and not is_framework(guard.place.file) else frame.place
     if guard.category == "shape":
         text = f"guard {frame.readable(guard.code, generic=True)}"
     else:
         text = f"{guard.kind} guard on {frame.readable(guard.raw_source, generic=True)}"
         text += f" ({guard.value})" * (guard.category in ("value", "identity") and len(guard.value) in range(1, 40))
-    return Event(f"{frame.function}: {text}", place, hint, frame.function)
+    return Event(f"{frame.function}: {text}", _line(guard.place, frame), hint, frame.function)
 
 
 def _guards(scope: Scope) -> list[Measure]:
@@ -147,7 +152,7 @@ def _identity_guards(scope: Scope) -> list[Measure]:
 
 def _collectives(scope: Scope) -> list[Measure]:
     events = [
-        Event(f"{frame.function}: {it.name} of {it.dtype}[{', '.join(it.shape)}], {it.phase}", it.place or frame.place)
+        Event(f"{frame.function}: {it.name} of {it.dtype}[{', '.join(it.shape)}], {it.phase}", _line(it.place, frame))
         for frame in scope.compiled
         for it in frame.collectives
     ]
@@ -166,7 +171,7 @@ def _saved_bytes(scope: Scope) -> list[Measure]:
     events = [
         Event(
             f"{frame.function}: {it.op}, {it.type.dtype}[{', '.join(it.type.shape)}], {plural(it.bytes or 0, 'byte')}",
-            it.place or frame.place,
+            _line(it.place, frame),
         )
         for it, frame in saved
     ]
@@ -221,6 +226,8 @@ def _estimated_runtime(scope: Scope) -> list[Measure]:
     except ValueError as error:
         raise Unmeasured(str(error), always=True) from None
     if not graphs:
+        if any(frame.artifacts("inductor_output_code") for frame in scope.graphs):
+            raise Unmeasured("Inductor logged no runtime estimates", always=True)
         if scope.graphs:
             raise Unmeasured("the backend gave no runtime estimates", 'compile with backend="inductor"')
         return []

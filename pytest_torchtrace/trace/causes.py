@@ -11,6 +11,7 @@ from pytest_torchtrace.trace.evidence import Evidence, first_difference
 from pytest_torchtrace.trace.explanations import explain
 from pytest_torchtrace.trace.places import Place, innermost_user_place, is_framework
 from pytest_torchtrace.trace.reasons import Reason, bare_check, parse_reasons
+from pytest_torchtrace.trace.short_paths import full_path
 
 if TYPE_CHECKING:
     from pytest_torchtrace.trace.compiles import Compile
@@ -130,6 +131,10 @@ def _guard_on_freed_object(check: Check, old: Evidence) -> Check:
     """Whether the old object was freed yet is up to the garbage collector, so both cases must read the same."""
     if check.source.startswith("type(") and check.source.endswith(")"):
         return Check("type", source=check.source[5:-1])
+    # A module's children are freed with it, and torch names whichever went first.
+    for guard in old.guards:
+        if guard.inline_candidate and f"{check.source}.".startswith(f"{bare_check(guard.raw_source)}."):
+            return Check("identity", source=bare_check(guard.raw_source))
     kinds = {guard.kind for guard in old.guards_on(check.source)}
     return Check("type" if kinds == {"TYPE_MATCH"} else "identity", source=check.source)
 
@@ -145,8 +150,9 @@ def _cause(check: Check, old: Evidence, new: Evidence, *, place: Place | None = 
     found = explain(check, old, new)
     named = old.compile if old.compile and not new.guards else new.compile
     assert named is not None and new.compile is not None
-    places = [found.place, place, *(guard.place for guard in old.guards_behind(check))]
-    places += [guard.place for guard in new.guards_on(check.source)]
+    guards = old.guards_behind(check) + new.guards_on(check.source)
+    places = (full_path(guard.place, named) for guard in guards if guard.place)
+    place = found.place or place or next((at for at in places if not is_framework(at.file)), None)
     source = found.source or check.source
     return Cause(
         kind=found.kind,
@@ -154,7 +160,7 @@ def _cause(check: Check, old: Evidence, new: Evidence, *, place: Place | None = 
         old=found.old,
         new=found.new,
         detail=found.detail,
-        place=next((at for at in places if at and not is_framework(at.file)), new.compile.place or named.place),
+        place=place or new.compile.place or named.place,
         inferred=inferred,
         variant=found.variant,
         index=check.index,

@@ -85,7 +85,7 @@ def _dimension(check: Check, old: Evidence, new: Evidence) -> Explanation:
     condition, before, after = condition_on(check), passed(old), passed(new)
     what = "storage offset" if check.index is None else f"{check.subject} at index {check.index}"
     if check.subject != "size":
-        found = _changed("stride", "stride" if check.subject == "stride" else "offset", what, before, after)
+        found = _changed("stride", "stride" if check.subject == "stride" else "", what, before, after)
     elif after in ("0", "1"):
         found = _changed("shape", "size-one", what, before, after)
     elif re.fullmatch(r"size\(\d+\) == (other\.)?size\(\d+\)", condition):

@@ -21,8 +21,9 @@ REUSE_MISSES = "torchtrace_subgraph_misses"
 REGION = "nested_compile_region"
 
 # What Dynamo reads only to call a module or a function.
-_PLUMBING = re.compile(r"\.__\w+__|\._(\w+_hooks\w*|modules|parameters|buffers|compiled_call_impl)$|\w\(|^G\['__")
-_CELL = re.compile(r"\.__closure__\[\d+\]\.cell_contents")
+_PLUMBING = re.compile(
+    r"\.__(?!closure__)\w+__|\._(\w+_hooks\w*|modules|parameters|buffers|compiled_call_impl)$|\.keys\(\)"
+)
 
 
 class SubgraphsUnavailable(RuntimeError):
@@ -96,22 +97,22 @@ def require_subgraphs(trace: Trace) -> None:
 
 def _subgraph(compile: Compile, body: dict[str, Any], misses: list[dict[str, Any]]) -> Subgraph:
     def readable(sources: Iterable[str]) -> tuple[str, ...]:
-        return tuple(sorted({compile.readable(source.removesuffix(".cell_contents")) for source in sources}))
+        return tuple(sorted({compile.readable(source) for source in sources}))
 
-    data = set(body["sources"]) - set(body["code"])
-    state = {source for source in data if not _PLUMBING.search(_CELL.sub("", source))}
-    state -= {source[: match.start()] for source in state for match in re.finditer(r"[.\[](?!cell_contents$)", source)}
+    data = set(readable(body["sources"])) - set(readable(body["code"]))
+    state = {source for source in data if not _PLUMBING.search(source)}
+    state -= {source[: match.start()] for source in state for match in re.finditer(r"[.\[]", source)}
     return Subgraph(
         op=body["op"],
         name=body["name"],
         sources=readable(body["sources"]),
         mutated=readable(body["mutated"]),
-        state=readable(state),
+        state=tuple(sorted(state)),
         traced=body["traced"],
         reused=body["reused"],
         misses=tuple(
             ReuseMiss(
-                compile.readable(miss["source"].removesuffix(".cell_contents")),
+                compile.readable(miss["source"]),
                 miss["guard"],
                 miss["detail"],
                 innermost_user_place(parse_stack(miss["stack"])),

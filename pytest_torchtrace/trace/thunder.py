@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -37,12 +38,15 @@ def splits_of(compile: Compile) -> list[Split]:
     if not records:
         return []
     graphs = compile.graph.walk() if compile.graph else ()
-    nodes = {node.name: node for graph in reversed(list(graphs)) for node in graph.nodes}
+    places = {node.name: node.place for graph in reversed(list(graphs)) for node in graph.nodes}
+    return parse_splits(records[-1].text, places)
+
+
+def parse_splits(text: str, places: Mapping[str, Place | None] | None = None) -> list[Split]:
     splits = []
-    for match in _REASON.finditer(records[-1].text):
-        node = nodes.get(match["node"])
+    for match in _REASON.finditer(text):
         function = _FUNCTION.match(match["target"])
         op = function[1].rpartition("<locals>.")[2] if function else match["target"]
         reason = match["failed"].removesuffix(" for ").lower() if match["failed"] else match["why"].strip(" .,')")
-        splits.append(Split(op, reason, node.place if node else None))
+        splits.append(Split(op, reason, (places or {}).get(match["node"])))
     return splits
