@@ -108,7 +108,7 @@ def describe_predicted(trace: Trace) -> PredictedFacts | None:
 
 
 def architecture(trace: Trace) -> str:
-    """ "sm90" or "gfx942" if the trace holds code for a real GPU, else ""."""
+    """Such as "sm90" or "gfx942", if the trace holds code for a real GPU."""
     return min((kernel.target for kernel in trace.kernels if kernel.target and not kernel.predicted), default="")
 
 

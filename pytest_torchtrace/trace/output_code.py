@@ -17,7 +17,7 @@ _OUTSIDE = re.compile(r"extern_kernels\.(\w+)|(?:torch\.ops\.(\w+)|(aten|inducto
 _ORIGINAL_OPS = re.compile(r"# \w+(?: Sorted)? Source Nodes: .*Original ATen: \[(.*)\]")
 _WRITTEN = re.compile(r"\b(?:in_)?out_ptr\d+\b")
 _CPP_PARAMETERS = re.compile(r'extern "C"[^(;{]*?\b(\w+)\(([^)]*)\)\s*\{')
-_TRITON_DEF = re.compile(r"^def \w+\(", re.MULTILINE)
+_TRITON_DEF = re.compile(r"^def \w+\(.*?(?=^[^\s)#]|\Z)", re.MULTILINE | re.DOTALL)
 # Before Triton 3.3 the specialisation was a descriptor, under two spellings; since then it is a dict by position.
 _DIVISIBLE = re.compile(r"(?:divisible_by_16=|'tt\.divisibility': )\(([\d, ]*)\)|\((\d+),\): \[\['tt\.divisibility'")
 _SHIM_CALL = re.compile(r"\baoti_torch_(?:cpu|cuda|xpu|mps)_(\w+?)(?:_out)?\(|findSchemaOrThrow\(\"(\w+)::(\w+)\"")
@@ -27,13 +27,14 @@ _SHIM_CALL = re.compile(r"\baoti_torch_(?:cpu|cuda|xpu|mps)_(\w+?)(?:_out)?\(|fi
 class Definition:
     name: str
     language: str  # "cpp", "triton", or another of Inductor's back ends.
-    source: str  # For Triton, from `def` on.
+    source: str  # For Triton, the function alone.
     signature: dict[str, str] = field(default_factory=dict)
     constants: dict[str, object] = field(default_factory=dict)
     aligned: tuple[str, ...] = ()
     target: str = ""
     original_ops: tuple[str, ...] = ()
     hand_written: bool = False
+    module: str = ""  # For Triton, the text that Inductor loads.
 
     @property
     def writes(self) -> int:
@@ -140,7 +141,7 @@ def _cpp_signature(parameters: str) -> dict[str, str]:
 
 def _triton_definition(name: str, source: str, original_ops: tuple[str, ...]) -> Definition:
     start = _TRITON_DEF.search(source, max(source.find("@triton_heuristics."), 0))
-    header, body = (source[: start.start()], source[start.start() :]) if start else ("", source)
+    header, body = (source[: start.start()], start[0]) if start else ("", source)
     signature = {str(key): str(kind) for key, kind in _dict_after("'signature': ", header).items()}
     names = list(signature)
     positions = [int(n) for found in _DIVISIBLE.findall(header) for n in re.findall(r"\d+", " ".join(found))]
@@ -155,6 +156,7 @@ def _triton_definition(name: str, source: str, original_ops: tuple[str, ...]) ->
         target_name(device[1], device[2]) if device else "",
         original_ops,
         hand_written="user_autotune" in header,
+        module=source,
     )
 
 
@@ -168,7 +170,7 @@ def _dict_after(key: str, header: str) -> dict[object, object]:
 
 
 def target_name(backend: str, architecture: object) -> str:
-    """ "sm90" or "gfx942"; "" for Triton's CPU back end."""
+    """Such as "sm90" or "gfx942". Empty for Triton's CPU back end."""
     return {"cuda": f"sm{architecture}", "hip": str(architecture), "cpu": ""}.get(backend, backend)
 
 

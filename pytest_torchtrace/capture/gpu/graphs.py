@@ -1,0 +1,162 @@
+"""Predict each graph that reaches Inductor, beside its real compile."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import json
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from pytest_torchtrace.capture.emit import emit_notice
+from pytest_torchtrace.capture.gpu.forking import forked
+from pytest_torchtrace.capture.gpu.gaps import Unpredictable, report_gap
+from pytest_torchtrace.capture.gpu.generating import Prediction, generate
+from pytest_torchtrace.capture.gpu.launches import INTERPRETER_IS_ON
+from pytest_torchtrace.capture.gpu.moving import graph_modules
+from pytest_torchtrace.capture.gpu.stand_ins import true_for_callers
+from pytest_torchtrace.capture.gpu.targets import Target
+from pytest_torchtrace.capture.patching import force_config, replace
+from pytest_torchtrace.capture.triton_compiles import emit_build, emit_labelled
+from pytest_torchtrace.capture.triton_hooks import when_imported
+from pytest_torchtrace.trace.places import is_framework, original_name
+from pytest_torchtrace.trace.triton_builds import PREDICTED_CODE
+
+_TUNED_BY_TIMING = ("mm", "addmm", "bmm", "baddbmm", "convolution", "_int_mm", "_scaled_mm")
+
+
+def install(undo: ExitStack, target: Target) -> None:
+    predictor = _Predictor(undo, target)
+    when_imported(undo, "torch._inductor.compile_fx", predictor.hook_inductor)
+    when_imported(undo, "torch._dynamo", predictor.hook_dynamo)
+
+
+class _Predictor:
+    def __init__(self, undo: ExitStack, target: Target) -> None:
+        self._undo, self._target = undo, target
+        self._graphs = 0
+        self._functions: dict[object, str] = {}
+
+    def hook_dynamo(self, dynamo: Any) -> None:
+        from torch._dynamo.output_graph import OutputGraph
+        from torch._functorch import config
+        from torch.utils import _triton
+
+        # A hit in these caches would never reach Inductor. Its own cache comes after our hook, and stays on.
+        for name in ("enable_autograd_cache", "enable_remote_autograd_cache"):
+            force_config(self._undo, config, name, False)
+        # Dynamo takes a kernel for a kernel only where it has seen a GPU.
+        has_triton = true_for_callers(_triton.has_triton, "torch._dynamo.variables.builder")
+        replace(self._undo, _triton, "has_triton", has_triton)
+        call_backend = OutputGraph.call_user_compiler
+
+        def call_and_check(output: Any, *args: Any, **kwargs: Any) -> Any:
+            code = output.root_tx.f_code
+            if not is_framework(code.co_filename):
+                self._functions[_compile_id()] = original_name(code.co_name)
+            before = self._graphs
+            compiled = call_backend(output, *args, **kwargs)
+            if self._graphs == before:
+                emit_notice(f"nothing is predicted for {self._target.name} where the backend is not Inductor")
+            return compiled
+
+        replace(self._undo, OutputGraph, "call_user_compiler", call_and_check)
+
+    def hook_inductor(self, compile_fx: Any) -> None:
+        from torch._inductor import debug
+        from torch._inductor.virtualized import V
+
+        log_estimates = debug.log_runtime_and_tensor_meta
+
+        def log_unless_zero(estimates: Any) -> None:
+            """The predicted estimates take the place of the CPU's."""
+            if set(V.graph.device_types) - {"cpu"}:
+                log_estimates(estimates)
+
+        replace(self._undo, debug, "log_runtime_and_tensor_meta", log_unless_zero)
+        replace(
+            self._undo, compile_fx, "_compile_fx_inner", functools.partial(self._compile, compile_fx._compile_fx_inner)
+        )
+
+    def _compile(self, real: Callable[..., Any], gm: Any, inputs: Any, *args: Any, **options: Any) -> Any:
+        from torch._dynamo.utils import count_calls
+        from torch._inductor.virtualized import V
+
+        self._graphs += 1
+        devices = {value.device.type for value in inputs if hasattr(value, "untyped_storage")}
+        if devices - {"cpu"} or V.aot_compilation or count_calls(gm.graph) == 0:
+            return real(gm, inputs, *args, **options)
+        phase = "backward" if options.get("is_backward") else "forward"
+        with ExitStack() as stack:
+            reason = _obstacle(gm, self._target)
+            try:
+                if not reason:
+                    _warm_up()
+                    result = stack.enter_context(forked(functools.partial(generate, gm, inputs, options, self._target)))
+            except (OSError, ImportError) as error:
+                reason = str(error)
+            compiled = _eager(gm) if _launches_triton(gm) else real(gm, inputs, *args, **options)
+            try:
+                if reason:
+                    raise Unpredictable(reason)
+                self._emit(result())
+            except Unpredictable as error:
+                subject = f"the {phase} graph of {self._functions.get(_compile_id(), 'a module')}"
+                report_gap(self._target, subject, str(error), phase=phase)
+        return compiled
+
+    def _emit(self, prediction: Prediction) -> None:
+        name = self._target.name
+        emit_labelled(PREDICTED_CODE, prediction.code, "string", predicted=name)
+        for build, ir in prediction.kernels:
+            emit_build(build, ir)
+        for artifact, content in prediction.estimates.items():
+            emit_labelled(artifact, json.dumps(content), "json", predicted=name)
+
+
+def _obstacle(gm: Any, target: Target) -> str:
+    from torch._inductor import config
+    from triton import knobs
+
+    if target.backend != "cuda":
+        return "Inductor's code can be predicted for NVIDIA GPUs only"
+    if knobs.runtime.interpret:
+        return INTERPRETER_IS_ON
+    if not hasattr(os, "fork"):
+        return "this platform has no fork()"
+    if (config.max_autotune or config.max_autotune_gemm) and _calls(gm, lambda name: name in _TUNED_BY_TIMING):
+        return "max-autotune chooses the kernel of a matmul or convolution by timing it on the GPU"
+    return ""
+
+
+def _warm_up() -> None:
+    """Work that does not depend on the target is done here once, and not in every copy of the process."""
+    for module in ("codegen.triton", "codegen.cuda_combined_scheduling", "runtime.triton_heuristics", "scheduler"):
+        importlib.import_module(f"torch._inductor.{module}")
+    importlib.import_module("triton.runtime.cache").triton_key()
+
+
+def _calls(gm: Any, wanted: Callable[[str], bool]) -> bool:
+    nodes = (node for module in graph_modules(gm) for node in module.graph.nodes if node.op == "call_function")
+    return any(wanted(getattr(node.target, "__name__", "").partition(".")[0]) for node in nodes)
+
+
+def _launches_triton(gm: Any) -> bool:
+    return _calls(gm, lambda name: name.startswith("triton_kernel_wrapper"))
+
+
+def _eager(gm: Any) -> Any:
+    """Inductor has no CPU code for a Triton kernel. Run op by op, the graph launches it like any other code."""
+    from torch._functorch.aot_autograd import make_boxed_func
+    from torch.fx._lazy_graph_module import _LazyGraphModule
+
+    _LazyGraphModule.force_recompile(gm)
+    return make_boxed_func(gm.forward)
+
+
+def _compile_id() -> object:
+    from torch._guards import CompileContext
+
+    return CompileContext.current_compile_id()

@@ -1,0 +1,79 @@
+"""The table of GPUs that can be predicted."""
+
+from __future__ import annotations
+
+import difflib
+import importlib.util
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+_TABLE = Path(__file__).with_name("targets.yaml")
+_NAME = re.compile(r"[a-z0-9][a-z0-9_]{0,31}")  # It becomes part of a snapshot's file name.
+
+_Count = Annotated[int, msgspec.Meta(gt=0)]
+_Rate = Annotated[float, msgspec.Meta(gt=0)]
+
+
+class Target(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    name: str
+    backend: Literal["cuda", "hip"]
+    architecture: int | str  # The compute capability times ten, or AMD's name.
+    multiprocessors: _Count
+    threads_per_multiprocessor: _Count
+    shared_bytes: _Count  # The most that one block can have.
+    memory_gb_per_s: _Rate
+    tflops_16_bit: _Rate
+    tflops_32_bit: _Rate
+    warp_size: _Count = 32
+    registers_per_multiprocessor: _Count = 65536
+
+    def __post_init__(self) -> None:
+        if isinstance(self.architecture, int) != (self.backend == "cuda"):
+            raise ValueError("the architecture is a number such as 90 for cuda, and a name such as gfx942 for hip")
+
+
+def resolve_target(name: str, extra_file: str | os.PathLike[str] | None = None) -> Target:
+    """Raises ValueError with a message for the user."""
+    table = _read(_TABLE, {})
+    if extra_file:
+        table = _read(Path(extra_file), table)
+    target = table.get(name.lower())
+    if target is None:
+        near = "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(name.lower(), table, n=1))
+        raise ValueError(
+            f"unknown target {name!r}.{near} The targets are {', '.join(sorted(table))}; "
+            "the ini key torchtrace_targets names a file with more"
+        )
+    if importlib.util.find_spec("triton") is None:
+        raise ValueError("--torchtrace-target needs triton: pip install 'pytest-torchtrace[triton]'")
+    if importlib.util.find_spec("numpy") is None:
+        raise ValueError(
+            "--torchtrace-target needs numpy for Triton's interpreter: pip install 'pytest-torchtrace[triton]'"
+        )
+    return target
+
+
+def _read(path: Path, known: dict[str, Target]) -> dict[str, Target]:
+    import yaml
+
+    try:
+        entries = msgspec.convert(yaml.safe_load(path.read_bytes()) or {}, dict[str, dict[str, Any]])
+    except (OSError, yaml.YAMLError, msgspec.ValidationError, RecursionError) as error:
+        raise ValueError(f"cannot read the table of targets {path}: {' '.join(str(error).split())}") from None
+    table = dict(known)
+    for name, entry in entries.items():
+        if not _NAME.fullmatch(name):
+            raise ValueError(f"{path}: the name {name!r} must be at most 32 small letters, digits and underscores")
+        like = entry.pop("like", None)
+        if like is not None and str(like) not in table:
+            raise ValueError(f"{path}: {name} is like {like!r}, which is none of {', '.join(sorted(table))}")
+        inherited = msgspec.structs.asdict(table[str(like)]) if like is not None else {}
+        try:
+            table[name] = msgspec.convert({**inherited, **entry, "name": name}, Target)
+        except msgspec.ValidationError as error:
+            raise ValueError(f"{path}: target {name}: {error}") from None
+    return table
