@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from pytest_torchtrace.compare.findings import Finding
+from pytest_torchtrace.compare.findings import Finding, failing
 from pytest_torchtrace.trace import trace as parsed
 
 
@@ -40,16 +40,16 @@ class Trace(parsed.Trace):
         if findings := check_budget(budget, self, must_measure=False, since=since):
             raise Failure(findings)
 
-    def assert_ranks_agree(self) -> None:
+    def assert_ranks_agree(self, *, ignore: Sequence[str] = ()) -> None:
         """Fails if the ranks differ in what they compiled or in their collectives, or if there are fewer than two."""
         __tracebackhide__ = True
         from pytest_torchtrace.compare.ranks import compare_ranks
 
         try:
-            findings = compare_ranks(self)
+            findings = compare_ranks(self, ignore=ignore)
         except ValueError as error:
             raise Failure([Finding("regression", "ranks", str(error))]) from None
-        if findings:
+        if failing(findings, "change"):
             raise Failure(findings)
 
 

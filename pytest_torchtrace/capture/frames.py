@@ -17,6 +17,7 @@ from pytest_torchtrace.trace.breaks import parse_break
 from pytest_torchtrace.trace.places import Place, original_name
 from pytest_torchtrace.trace.records import Record
 
+ANNOTATED = ("dynamo_start", "dynamo_graph_break_reason", "compilation_metrics")
 _WRAPPER_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 

@@ -70,10 +70,10 @@ def release() -> None:
         _logger().__class__ = _logger().unswapped  # type: ignore[attr-defined]
 
 
-def listen(sink: Sink) -> None:
+def listen(sink: Sink, *, first: bool = False) -> None:
     global _sinks
     hold()
-    _sinks = (*_sinks, sink)
+    _sinks = (sink, *_sinks) if first else (*_sinks, sink)
     if _PRESENCE not in _logger().handlers:
         _logger().handlers.append(_PRESENCE)
 

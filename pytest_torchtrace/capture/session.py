@@ -9,11 +9,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any
 
-from pytest_torchtrace.capture import caches, frames, isolation, listener, triton_records
+from pytest_torchtrace.capture import caches, frames, isolation, listener
 from pytest_torchtrace.capture.children import Children
-from pytest_torchtrace.trace.records import Record, notice
+from pytest_torchtrace.capture.emit import emit_notice
+from pytest_torchtrace.trace.records import NOTICE, Record, notice
 
 # Each is a module with `install(undo)`. They wait for the first compile, so a test without one pays nothing.
 _FEATURES = {
@@ -51,37 +53,29 @@ class Capture:
             self._for_children = outer._for_children if outer else {}
         if self._children is not None:
             self._children.start({**self._for_children, "measure_everything": self._measure_everything})
-        self._install("Recording Triton's kernels", triton_records.install)
+        self._install("Recording Triton's kernels", lambda undo: _module("triton_records").install(undo))
         if self._measure_everything:
             self._install("Recording runtime estimates", caches.measure_everything)
         if self._target is not None and outer is None:
-            from pytest_torchtrace.capture import gpu
-
-            self._install("Predicting GPU kernels", lambda undo: gpu.install(undo, self._target))
+            self._install("Predicting GPU kernels", lambda undo: _module("gpu").install(undo, self._target))
 
     def refresh(self) -> None:
-        """Take in what is not pushed to us."""
-        if self not in Capture._active or self._paused:
-            return
-        if "thunder" in sys.modules and self.records:
-            from pytest_torchtrace.capture import thunder
-
-            self._install(_FEATURES["thunder"], lambda undo: thunder.flush())
-        if self._children is not None:
+        """Take in what child processes have logged."""
+        if self._children is not None and not self._paused:
             self.records += self._children.collect()
 
     def stop(self) -> None:
         if self not in Capture._active:
             return
         try:
-            if self.records:
-                self.refresh()
             self._undo.close()
         finally:
             Capture._active = tuple(other for other in Capture._active if other is not self)
             self.heard_all = listener.stop_listening(self._hear)
             if not self.heard_all:
-                self.records.append(notice("the handlers of the logger torch.__trace were removed; records may be lost"))
+                self.records.append(
+                    notice("the handlers of the logger torch.__trace were removed; records may be lost")
+                )
             if self._children is not None:
                 self.records += self._children.stop()
 
@@ -100,9 +94,12 @@ class Capture:
         try:
             record = Record(metadata, payload, time=time.time())
             self._keep(record)
-            if record.compile_id is not None and Capture._active[0] is self:
-                self._arm()
-                self._install("Naming functions behind wrappers", lambda undo: frames.annotate(record))
+            if record.compile_id is not None and record.name != NOTICE:
+                if Capture._active[0] is self:
+                    self._arm()
+                # Last of all, so that every capture has the record before what we add to it.
+                if Capture._active[-1] is self and record.name in frames.ANNOTATED:
+                    self._install("Naming functions behind wrappers", lambda undo: frames.annotate(record))
         except Exception as error:  # It would fail the user's compile.
             self.records.append(notice(f"a record could not be read: {error!r}"))
 
@@ -126,15 +123,23 @@ class Capture:
         isolation.forget_first_uses()
         self._install("Hiding the listener from Dynamo", lambda undo: listener.hide_from_dynamo())
         for module, feature in _FEATURES.items():
-            self._install(feature, importlib.import_module(f"{__package__}.{module}").install)
+            self._install(feature, _module(module).install)
 
     def _install(self, feature: str, install: Callable[[ExitStack], object]) -> None:
         """A private hook that this torch lacks costs only its own feature."""
         try:
             install(self._undo)
         except Exception as error:
-            for capture in Capture._active:
-                capture.records.append(notice(f"{feature} is not available on this torch: {error!r}"))
+            message = f"{feature} is not available on this torch: {error!r}"
+            if "torch._logging" in sys.modules:
+                emit_notice(message)  # Through torch, it also reaches nested captures and a parent process.
+            else:
+                self.records.append(notice(message))
+
+
+@cache
+def _module(name: str) -> Any:
+    return importlib.import_module(f"{__package__}.{name}")
 
 
 def start_in_child(options: dict[str, Any]) -> None:

@@ -1,5 +1,66 @@
-"""The pytest entry point."""
+"""The pytest entry point. It stays light: the rest is imported once an option, a marker or a fixture asks for it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_torchtrace.plugin import hookspecs, options, syrupy_support
+
+if TYPE_CHECKING:
+    from pytest_torchtrace.api import Trace
+    from pytest_torchtrace.plugin.artifacts import AssertArtifact
+    from pytest_torchtrace.plugin.runner import Runner
+
+FIXTURES = frozenset({"torchtrace", "assert_artifact"})
 
 
-def pytest_configure(config):  # type: ignore[no-untyped-def]
+def pytest_addoption(parser: pytest.Parser) -> None:
+    options.add_options(parser)
+
+
+def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
+    pluginmanager.add_hookspecs(hookspecs)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        "torchtrace(reset=True, seed=True, snapshot=True, **limits): trace this test and hold it to these limits",
+    )
     config.addinivalue_line("markers", "no_torchtrace: do not trace this test")
+    syrupy_support.register(config)
+    # xdist's controller collects nothing, so it cannot wait to see whether a test needs the plugin.
+    if options.is_asked_for(config) or getattr(config.option, "dist", "no") != "no":
+        _runner(config)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    for item in items:
+        if item.get_closest_marker("torchtrace") or not FIXTURES.isdisjoint(getattr(item, "fixturenames", ())):
+            _runner(config).check_marker(item)
+
+
+def _runner(config: pytest.Config) -> Runner:
+    runner: Any = config.pluginmanager.get_plugin("torchtrace-runner")
+    if runner is None:
+        from pytest_torchtrace.plugin.runner import switch_on
+
+        runner = switch_on(config)
+    return runner  # type: ignore[no-any-return]
+
+
+@pytest.fixture
+def torchtrace(request: pytest.FixtureRequest) -> Trace:
+    """What torch has logged in this test so far."""
+    return _runner(request.config).for_fixture(request.node).trace
+
+
+@pytest.fixture
+def assert_artifact(request: pytest.FixtureRequest) -> AssertArtifact:
+    """Compares the records of one artifact with a snapshot of their own."""
+    from pytest_torchtrace.plugin.artifacts import AssertArtifact
+
+    return AssertArtifact(_runner(request.config).for_fixture(request.node))

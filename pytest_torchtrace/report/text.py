@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 import re
 import shlex
@@ -13,8 +12,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_torchtrace.compare.findings import SEVERITIES, Finding, plural
+from pytest_torchtrace.report.alignment import unified
 from pytest_torchtrace.report.escaping import one_line, shortened
-from pytest_torchtrace.report.suite import rank_label
+from pytest_torchtrace.report.suite import ranks_to_name
 from pytest_torchtrace.trace.places import Place
 
 MAX_LINES = 54  # pytest adds a heading and a summary line; together they stay under 60.
@@ -38,7 +38,7 @@ def render(
     lines = [f"torchtrace: {head or 'no findings'}", ""]
     foot = [one_line(entry if isinstance(entry, str) else f"{entry[0]:<11}{entry[1]}") for entry in footer]
     shown = [*main, *secondary] if verbose else main
-    column = max((len(_title(found)) for found in shown if found.place and len(_title(found)) <= 80), default=0)
+    column = max((len(title_of(found)) for found in shown if found.place and len(title_of(found)) <= 80), default=0)
     for index, found in enumerate(shown):
         block = _block(found, column, root, verbose)
         if not verbose and index and len(lines) + len(block) + len(foot) + 3 > MAX_LINES:
@@ -50,13 +50,13 @@ def render(
     return "\n".join([*lines, "", *foot] if foot else lines).rstrip()
 
 
-def _title(found: Finding) -> str:
-    ranks = f"{rank_label(found.ranks)}: " if found.ranks else ""
+def title_of(found: Finding) -> str:
+    ranks = f"{unnamed}: " if (unnamed := ranks_to_name(found)) else ""
     return one_line(ranks + found.title + (f" (in {found.count:,} places)" if found.count > 1 else ""))
 
 
 def _block(found: Finding, column: int, root: Path | None, verbose: bool) -> list[str]:
-    title = _title(found) if verbose else shortened(_title(found), 2 * _WIDTH)
+    title = title_of(found) if verbose else shortened(title_of(found), 2 * _WIDTH)
     where = f"  {shown_place(found.place, root)}" if found.place else ""
     lines = [f"{found.severity:<{len(_INDENT)}}{title:<{column}}{where}".rstrip()]
     body = [f"    {found.place.code}"] if found.place and found.place.code else []
@@ -74,8 +74,7 @@ def _block(found: Finding, column: int, root: Path | None, verbose: bool) -> lis
             max_lines=None if verbose else 4,
         )
     if verbose and found.diff:
-        changes = list(difflib.unified_diff(found.diff.old, found.diff.new, lineterm="", n=2))[2:]
-        body += [f"  {one_line(line)}" for line in changes]
+        body += [f"  {one_line(line)}" for line in unified(found.diff)]
     return lines + [_INDENT + line for line in body]
 
 
@@ -89,3 +88,9 @@ def shown_place(place: Place, root: Path | None) -> str:
 def command_line(arguments: Sequence[str]) -> str:
     """A command that can be pasted into a shell, whatever a test's id holds."""
     return subprocess.list2cmdline(arguments) if os.name == "nt" else shlex.join(arguments)
+
+
+def headline(findings: Sequence[Finding]) -> str:
+    """The worst finding, on one line."""
+    worst = min(findings, key=lambda found: (found.secondary, SEVERITIES.index(found.severity)))
+    return title_of(worst)

@@ -35,6 +35,7 @@ def collectives_in(graph: Graph, phase: Phase, rank: int | None) -> list[Collect
     by_name = {node.name: node for node in (*graph.inputs, *graph.nodes)}
     readers: dict[str, list[Node]] = defaultdict(list)
     for node in graph.nodes:
+        by_name[node.name] = by_name.get(node.text, node)  # Dynamo reads each input through an untyped alias.
         for operand in node.operands:
             readers[operand].append(node)
 

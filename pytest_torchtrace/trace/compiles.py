@@ -18,6 +18,7 @@ from pytest_torchtrace.trace.noise import without_noise
 from pytest_torchtrace.trace.places import Place, is_framework, original_name
 from pytest_torchtrace.trace.records import Record
 from pytest_torchtrace.trace.saved import Saved, saved_for_backward
+from pytest_torchtrace.trace.short_paths import full_path
 from pytest_torchtrace.trace.sources import Namer
 
 if TYPE_CHECKING:
@@ -74,7 +75,9 @@ class Compile:
         """A stack from a record, with its interned file names looked up."""
         return [
             Place(
-                self.shared.files.get(file, "(unknown)") if isinstance(file := frame.get("filename"), int) else str(file),
+                self.shared.files.get(file, "(unknown)")
+                if isinstance(file := frame.get("filename"), int)
+                else str(file),
                 line if isinstance(line := frame.get("line"), int) else 0,
                 original_name(str(frame.get("name", ""))),
                 str(frame.get("loc") or ""),
@@ -151,7 +154,11 @@ class Compile:
         for record in self.records:
             if record is self.end or record.kind == "bwd_compilation_metrics":
                 fields = record.fields
-                for key, scale in (("entire_frame_compile_time_s", 1), ("duration_us", 1e-6), ("inductor_compile_time_s", 1)):
+                for key, scale in (
+                    ("entire_frame_compile_time_s", 1),
+                    ("duration_us", 1e-6),
+                    ("inductor_compile_time_s", 1),
+                ):
                     if isinstance(fields.get(key), int | float):
                         total += fields[key] * scale
                         break
@@ -218,7 +225,13 @@ class Compile:
 
     def guards_in(self, record: Record) -> list[Guard]:
         torch_frame = self.code_place is not None and is_framework(self.code_place.file)
-        parse = partial(parse_guards, compile_id=self.id, namer=self.readable, torch_frame=torch_frame)
+        parse = partial(
+            parse_guards,
+            compile_id=self.id,
+            namer=self.readable,
+            torch_frame=torch_frame,
+            locate=partial(full_path, compile=self),
+        )
         guards = self.read(record, lambda it: parse(it.text)) or []
         # A backend adds shape guards of its own, which vary with the caches and the CPU.
         if own := self._last(names.SHAPE_GUARDS):
@@ -277,7 +290,9 @@ class Compile:
     def cache_bypasses(self) -> Sequence[str]:
         def reason(record: Record) -> str:
             text = str(record.data["cache_bypass_reason"]).strip().partition("\n")[0]
-            return f"{'AOTAutograd' if record.name.startswith('aot') else 'Inductor'}: {without_noise(text).strip(' .')}"
+            return (
+                f"{'AOTAutograd' if record.name.startswith('aot') else 'Inductor'}: {without_noise(text).strip(' .')}"
+            )
 
         records = (r for r in self.records if r.name in ("aotautograd_cache_bypass", "fx_graph_cache_bypass"))
         reasons = {text[:200] for record in records if (text := self.read(record, reason))}

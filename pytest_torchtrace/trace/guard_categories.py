@@ -23,7 +23,9 @@ _MACHINERY = re.compile(
     r"|'_compiled_call_impl'|\._compiled_call_impl|\._torchdynamo|__torch_function_mode|___get_torch_function"
     r"|\.__tensor_flatten__|\['@py"
 )
-_MODULE_TABLE = re.compile(r"\._(?:modules|parameters|buffers|non_persistent_buffers_set)\)*(?:\[\d+\])?$|\.__dict__\)?$")
+_MODULE_TABLE = re.compile(
+    r"\._(?:modules|parameters|buffers|non_persistent_buffers_set)\)*(?:\[\d+\])?$|\.__dict__\)?$"
+)
 _SIZE = re.compile(r"\.(?:size|stride)\(\)\[|\.storage_offset\(\)")
 _CODE_TYPE = re.compile(
     r"^(?:type|module|code|cell|function|method|\w+_descriptor|method-wrapper|builtin_function_or_method|property"

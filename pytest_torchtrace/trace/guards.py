@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -57,6 +57,7 @@ class Guard:
     inline_candidate: bool = False
     compile_id: str | None = None
     namer: Namer = field(default_factory=Namer, repr=False, compare=False)
+    locate: Callable[[Place], Place] | None = field(default=None, repr=False, compare=False)  # Torch shortens paths.
 
     @property
     def is_identity(self) -> bool:
@@ -86,7 +87,8 @@ class Guard:
         if match is None or match[1].startswith("("):
             return None
         code = self.comment[: match.start()].strip()
-        return Place(match[1].strip(), int(match[2]), original_name(match[3]), code)
+        place = Place(match[1].strip(), int(match[2]), original_name(match[3]), code)
+        return self.locate(place) if self.locate else place
 
     @cached_property
     def tensor(self) -> TensorGuard | None:
@@ -100,7 +102,12 @@ class Guard:
 
 
 def parse_guards(
-    text: str, compile_id: str | None = None, namer: Namer | None = None, *, torch_frame: bool = False
+    text: str,
+    compile_id: str | None = None,
+    namer: Namer | None = None,
+    *,
+    torch_frame: bool = False,
+    locate: Callable[[Place], Place] | None = None,
 ) -> list[Guard]:
     """Raises ValueError for text that holds no guards. `torch_frame`: the frame's globals are torch's own."""
     if text.lstrip().startswith("["):
@@ -118,7 +125,9 @@ def parse_guards(
         comment, code = line[len(code) + 1 :].strip(), code.strip()
         category = "identity" if tagged else categorise(kind, code, subject, torch_frame)
         type_name = subject.type.rpartition(".")[2]
-        guards.append(Guard(kind, category, subject.source, code, comment, type_name, tagged, compile_id, namer))
+        guards.append(
+            Guard(kind, category, subject.source, code, comment, type_name, tagged, compile_id, namer, locate)
+        )
     return guards
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 
-_PATH = re.compile(r"(?:(?<![\w.:/\\>)\]*])(?:\.{0,2}/|[A-Za-z]:\\+))(?:[^\s'\"/\\:,()\[\]]+[/\\]+)+([^\s'\"/\\:,()\[\]]*)")
+_PATH = re.compile(
+    r"(?:(?<![\w.:/\\>)\]*])(?:\.{0,2}/|[A-Za-z]:\\+))(?:[^\s'\"/\\:,()\[\]]+[/\\]+)+([^\s'\"/\\:,()\[\]]*)"
+)
 _IDENTITIES = (
     (re.compile(r"\x1b\[[0-9;]*m"), ""),
     (re.compile(r"\b0x[0-9a-fA-F]{8,16}\b"), "<address>"),

@@ -184,7 +184,7 @@ def _ranks_of(records: Sequence[Record]) -> list[int | None]:
     for record in records:
         if record.rank is not None:
             seen[record.process].add(record.rank)
-    only = {process: min(ranks) for process, ranks in seen.items() if len(ranks) == 1}
+    only = {process: min(ranks) for process, ranks in seen.items() if process and len(ranks) == 1}
     rank_of_compile: dict[tuple[str, str | None], int | None] = {}
     ranks = []
     for record in records:

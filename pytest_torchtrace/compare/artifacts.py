@@ -1,0 +1,122 @@
+"""Findings between two snapshots of one artifact."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from pytest_torchtrace.compare.compiles import compare_compile
+from pytest_torchtrace.compare.estimates import compare_estimates
+from pytest_torchtrace.compare.findings import Diff, Finding, plural
+from pytest_torchtrace.compare.graphs import opcodes
+from pytest_torchtrace.snapshot.artifacts import CanonicalArtifact, Exclusions, without
+from pytest_torchtrace.snapshot.build import LiveCompile
+from pytest_torchtrace.snapshot.model import ArtifactEntry, ArtifactSnapshot, CompileFacts
+
+
+def compare_artifact_snapshots(old: ArtifactSnapshot, new: ArtifactSnapshot) -> list[Finding]:
+    return compare_artifacts(old.records, [CanonicalArtifact(entry) for entry in new.records])
+
+
+def compare_artifacts(
+    old: Sequence[ArtifactEntry],
+    new: Sequence[CanonicalArtifact],
+    *,
+    rel: float | None = None,
+    exclude: Exclusions = (),
+) -> list[Finding]:
+    """Records are matched in order within their name, function and rank. Raises ValueError for a damaged entry."""
+    findings = []
+    for key in dict.fromkeys(map(_key, (*old, *(one.entry for one in new)))):
+        was = [replace(it, content=without(it.content, exclude)) for it in old if _key(it) == key]
+        now = [it for it in new if _key(it.entry) == key]
+        name, function, rank = key
+        subject, found = f"{name} of {function}" if function else name, []
+        if len(was) != len(now):
+            found.append(Finding("change", "artifact", f"{subject}: {plural(len(now), 'record')}, was {len(was)}"))
+        else:
+            found += [one for pair in zip(was, now, strict=True) for one in _compare(subject, *pair, rel)]
+        place = now[0].compile.place if now and now[0].compile else None
+        ranks = () if rank is None else (rank,)
+        findings += [replace(one, function=function, ranks=ranks, place=one.place or place) for one in found]
+    return findings
+
+
+def _key(entry: ArtifactEntry) -> tuple[str, str, int | None]:
+    return entry.name, entry.function, entry.rank
+
+
+def _compare(subject: str, old: ArtifactEntry, new: CanonicalArtifact, rel: float | None) -> list[Finding]:
+    was, now, form = old.content, new.entry.content, new.entry.form
+    if old.form != form:
+        return [Finding("change", "artifact", f"{subject} is now {form}, was {old.form}")]
+    if _as_json(was) == _as_json(now):
+        return []
+    if form == "estimates":
+        return [replace(one, title=f"{subject}: {one.title}") for one in compare_estimates(was, now, rel)]
+    if form == "text":
+        return _compare_text(subject, str(was), now)
+    if form == "json":
+        return _compare_data(subject, was, now, rel)
+    if form == "guards" and "reason" in now:
+        return _compare_data(subject, _unnamed(was), _unnamed(now), rel)
+    live = LiveCompile(new.compile, new.places) if new.compile else None
+    return compare_compile(_as_facts(subject, old), _as_facts(subject, new.entry), live)
+
+
+def _as_facts(subject: str, entry: ArtifactEntry) -> CompileFacts:
+    """A graph or guards, as the part of a compile that they are, so that a renaming is seen through here too."""
+    content = entry.content if isinstance(entry.content, dict) else {"graph": entry.content}
+    own = {"function": subject, "role": "first compile", "arguments": entry.arguments}
+    return msgspec.convert({**content, **own}, CompileFacts)
+
+
+def _unnamed(data: Any) -> Any:
+    return json.loads(re.sub(r'("source": ")\w+', r"\1<variable>", json.dumps(data)))
+
+
+def _compare_text(subject: str, old: str, new: str) -> list[Finding]:
+    was, now = (tuple(line.rstrip() for line in text.strip("\n").split("\n")) for text in (old, new))
+    details: list[str] = []
+    for tag, before, after in opcodes(was, now):
+        if tag != "equal":
+            details += [f"- {was[index].strip()}" for index in before] + [f"+ {now[index].strip()}" for index in after]
+    if not details:
+        return []
+    title = f"{subject} differs in {plural(len(details), 'line')}"
+    return [Finding("change", "artifact", title, tuple(details), diff=Diff("text", was, now))]
+
+
+def _compare_data(subject: str, old: Any, new: Any, rel: float | None) -> list[Finding]:
+    from deepdiff import DeepDiff
+
+    tree = DeepDiff(old, new, view="tree", ignore_nan_inequality=True, ignore_private_variables=False)
+    details = []
+    for kind, levels in tree.items():
+        for level in levels:
+            if kind.endswith("added"):
+                details.append(f"{level.path()} is new: {level.t2!r}")
+            elif kind.endswith("removed"):
+                details.append(f"{level.path()} is gone, was {level.t1!r}")
+            elif not _close(level.t1, level.t2, rel or 0):
+                details.append(f"{level.path()} is {level.t2!r}, was {level.t1!r}")
+    if not details:
+        return []
+    diff = Diff("text", tuple(_as_json(old).split("\n")), tuple(_as_json(new).split("\n")))
+    return [Finding("change", "artifact", f"{subject} differs", tuple(details), diff=diff)]
+
+
+def _close(old: object, new: object, rel: float) -> bool:
+    if type(old) not in (int, float) or type(new) not in (int, float):
+        return False
+    return old == new or (rel > 0 and math.isclose(old, new, rel_tol=rel))  # type: ignore[arg-type]
+
+
+def _as_json(data: Any) -> str:
+    return json.dumps(data, indent=1, default=str)

@@ -1,0 +1,120 @@
+"""Findings about what is compiled, how often, and why."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from pytest_torchtrace.compare.findings import Finding, Severity, plural
+from pytest_torchtrace.compare.hints import hint_for
+from pytest_torchtrace.snapshot.build import reason_for
+from pytest_torchtrace.snapshot.model import Function, Reason
+from pytest_torchtrace.trace.compiles import Compile
+from pytest_torchtrace.trace.places import Place, is_framework
+from pytest_torchtrace.trace.trace import Trace
+
+_DROPPED = "torch.compile returns the compiled function; check that its result is kept and is what gets called"
+_SUPPRESSED = "torch._dynamo.config.suppress_errors hides it; turn that off to see the traceback"
+
+
+def no_longer_compiled(name: str) -> Finding:
+    title = f"{name} is no longer compiled"
+    return Finding("regression", "not-compiled", title, hint=_DROPPED, function=name, portable=True)
+
+
+def compare_function(name: str, old: Function, new: Function, live: Trace | None) -> Iterator[Finding]:
+    frames = [one for one in live.frames if one.function == name] if live else []
+    version = live.torch_version if live else None
+    more = len(new.recompiles) - len(old.recompiles)
+    recompiles = f"recompiles {plural(len(new.recompiles), 'time')}, was {len(old.recompiles)}"
+    if new.recompile_limit and not old.recompile_limit:
+        refusals = [one for one in frames if one.outcome == "limit"]
+        title = f"{name} hit the recompile limit and now runs eagerly"
+        yield _with_causes("recompile-limit", title, name, [new.recompile_limit], refusals, version, f"it {recompiles}")
+    elif more > 0:
+        added = _added(old.recompiles, new.recompiles)
+        compiles = [one for one in frames if one.is_recompile and reason_for(one) in added]
+        yield _with_causes("recompile", f"{name} {recompiles}", name, added, compiles, version)
+    elif more < 0:
+        yield Finding("improvement", "recompile", f"{name} {recompiles}", function=name)
+    elif added := _added(old.recompiles, new.recompiles):
+        gone = _added(new.recompiles, old.recompiles)
+        details = (f"now  {_text(added[0])}", f"was  {_text(gone[0])}")
+        title = f"{name} recompiles for another reason"
+        yield Finding("change", "recompile-reason", title, details, "", _place(frames), name)
+    if old.recompile_limit and not new.recompile_limit:
+        yield Finding("improvement", "recompile-limit", f"{name} no longer hits the recompile limit", function=name)
+    yield from _fallbacks(name, "error", old.errors, new.errors, frames)
+    yield from _fallbacks(name, "skipped", old.skipped, new.skipped, frames)
+
+
+def compare_count(name: str, old: Function, new: Function, live: Trace | None) -> Iterator[Finding]:
+    """Compiles that are no recompiles: of other functions of this name, or after the test's own reset."""
+    was, now = (function.compiles - len(function.recompiles) for function in (old, new))
+    if was != now:
+        frames = [one for one in live.frames if one.function == name] if live else []
+        severity: Severity = "regression" if now > was else "change"
+        title = f"{name} is compiled {plural(new.compiles, 'time')}, was {old.compiles}"
+        yield Finding(severity, "compiles", title, place=_place(frames), function=name, portable=True)
+
+
+def _added(old: Sequence[Reason], new: Sequence[Reason]) -> list[Reason]:
+    """A variable may have been renamed and a layer moved, so a reason goes by its kind and the rest of its source."""
+
+    def key(reason: Reason) -> tuple[str, str]:
+        return reason.kind, re.sub(r"^\w+|\d+", "", reason.source)
+
+    left, unmatched = Counter(old), []
+    for reason in new:
+        left[reason] -= 1
+        unmatched += [reason] * (left[reason] < 0)
+    accepted, added = Counter(map(key, left.elements())), []
+    for reason in unmatched:
+        accepted[key(reason)] -= 1
+        added += [reason] * (accepted[key(reason)] < 0)
+    return added
+
+
+def _text(reason: Reason) -> str:
+    return ": ".join(filter(None, (reason.source, reason.detail)))
+
+
+def _with_causes(
+    kind: str,
+    title: str,
+    name: str,
+    reasons: Sequence[Reason],
+    compiles: Sequence[Compile],
+    version: tuple[int, int] | None,
+    *more: str,
+) -> Finding:
+    causes = [one.cause for one in compiles if one.cause]
+    texts: dict[tuple[str, str], list[str]] = {}
+    for cause in causes:
+        texts.setdefault((cause.kind, cause.source), []).append(str(cause))
+    for reason in () if causes else reasons:
+        texts.setdefault((reason.kind, reason.source), []).append(_text(reason))
+    details = [alike[0] + f" (and {len(alike) - 1} more like it)" * (len(alike) > 1) for alike in texts.values()]
+    place = next((it.place for it in causes if it.place and not is_framework(it.place.file)), _place(compiles))
+    hint = hint_for(causes[0], version) if causes else ""
+    return Finding("regression", kind, title, (*details, *more), hint, place, name, portable=True)
+
+
+def _fallbacks(
+    name: str, outcome: str, old: Sequence[str], new: Sequence[str], frames: Sequence[Compile]
+) -> Iterator[Finding]:
+    what = "fails to compile" if outcome == "error" else "is skipped by Dynamo"
+    added = tuple(Counter(new) - Counter(old))
+    place = _place([one for one in frames if one.outcome == outcome])
+    if len(new) > len(old):
+        hint = _SUPPRESSED if outcome == "error" else "a graph break in a loop or a try block drops the whole frame"
+        yield Finding("regression", outcome, f"{name} {what} and runs eagerly", added, hint, place, name, portable=True)
+    elif len(new) < len(old):
+        yield Finding("improvement", outcome, f"{name} no longer falls back to eager", function=name)
+    elif {reason.partition(":")[0] for reason in old} != {reason.partition(":")[0] for reason in new}:
+        yield Finding("change", outcome, f"{name} {what} for another reason", added, "", place, name)
+
+
+def _place(compiles: Sequence[Compile]) -> Place | None:
+    return next((one.place for one in compiles if one.place and not is_framework(one.place.file)), None)

@@ -1,0 +1,53 @@
+"""The command line and the ini keys."""
+
+from __future__ import annotations
+
+import pytest
+
+FAIL_ON = ("change", "regression")
+
+
+def add_options(parser: pytest.Parser) -> None:
+    group = parser.getgroup("torchtrace", "torch.compile regression testing")
+    for flag, text in {
+        "--torchtrace": "trace every test, and compare each one that compiles, or once did, with its snapshot",
+        "--torchtrace-update": "like --torchtrace, but write the snapshots",
+        "--torchtrace-prune": "with --torchtrace-update: delete this environment's snapshots that no test owns",
+        "--torchtrace-no-build": "generate Inductor's code but do not build it; graphs run eagerly",
+    }.items():
+        group.addoption(flag, action="store_true", help=text)
+    group.addoption(
+        "--torchtrace-fail-on", choices=FAIL_ON, help="what fails a test: any change (default), or only a regression"
+    )
+    group.addoption("--torchtrace-dir", metavar="DIR", help="keep each test's raw log there, ready for tlparse")
+    group.addoption(
+        "--torchtrace-report", metavar="FILE", action="append", help="write a .html, .md or .json report; repeatable"
+    )
+    group.addoption(
+        "--torchtrace-target", metavar="NAME", help="also record the kernels that this GPU would get, such as h100"
+    )
+    parser.addini("torchtrace", "as --torchtrace", type="bool", default=False)
+    parser.addini("torchtrace_snapshot_dir", "the folder of snapshots, from the root directory", default="snapshots")
+    parser.addini("torchtrace_fail_on", "as --torchtrace-fail-on", default="change")
+    parser.addini("torchtrace_dir", "as --torchtrace-dir, from the root directory", default="")
+    parser.addini("torchtrace_report", "as --torchtrace-report, from the root directory", type="linelist")
+    parser.addini("torchtrace_target", "as --torchtrace-target", default="")
+    parser.addini("torchtrace_targets", "a file with more GPU targets, from the root directory", default="")
+    parser.addini("torchtrace_no_build", "as --torchtrace-no-build", type="bool", default=False)
+    parser.addini("torchtrace_reset", "reset Dynamo before each traced test", type="bool", default=True)
+    parser.addini("torchtrace_seed", "seed the random generators before each traced test", type="bool", default=True)
+    parser.addini("torchtrace_budget", "limits for every traced test, as lines of `name = value`", type="linelist")
+
+
+def is_asked_for(config: pytest.Config) -> bool:
+    """Whether an option needs the plugin before any test does."""
+    flags = ("", "_update", "_prune", "_no_build", "_dir", "_report", "_target")
+    keys = ("", "_no_build", "_target", "_budget")
+    return any(config.getoption(f"torchtrace{flag}") for flag in flags) or any(ini(config, key) for key in keys)
+
+
+def ini(config: pytest.Config, suffix: str) -> object:
+    try:
+        return config.getini(f"torchtrace{suffix}")
+    except (ValueError, TypeError) as error:
+        raise pytest.UsageError(f"torchtrace{suffix}: {error}") from None

@@ -1,0 +1,67 @@
+"""What a test came to, as the plain data that travels on its report to the process that owns the files."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from pytest_torchtrace.capture.versions import why_compilation_is_off
+from pytest_torchtrace.compare.hints import inlining_savings
+from pytest_torchtrace.plugin.traced import TracedTest
+from pytest_torchtrace.report.results import Result, Status
+from pytest_torchtrace.report.suite import with_relative_paths
+
+
+def outcome_of(test: TracedTest) -> dict[str, Any]:
+    passed = not test.spoiled
+    outcome: dict[str, Any] = {"finished": passed and test.looked, "used": []}
+    if not (test.capture.records or test.used or test.findings):
+        result = {"test": test.item.nodeid, "status": "not-compiled" if passed else "not-checked"}
+        return outcome | {"result": result, "disabled": why_compilation_is_off()}
+    if test.settings.log_dir:
+        test.keep_log()
+
+    def relative(path: Path) -> str:
+        return path.relative_to(test.store.folder).as_posix()
+
+    overview, savings = None, 0
+    try:
+        savings = inlining_savings(test.trace)
+        if test.settings.reports:
+            from pytest_torchtrace.report.overview import overview as overview_of
+
+            overview = msgspec.to_builtins(overview_of(test.trace))
+    except Exception as error:  # It must not cost the test its verdict.
+        test.notices.append(f"the trace could not be summarised: {error!r}")
+    result_ = Result(
+        test=test.item.nodeid,
+        status=_status(test),
+        findings=tuple(test.findings if test.failed or passed else ()),
+        notices=tuple(test.all_notices()),
+        snapshots=tuple(map(test.store.shown, test.compared)),
+        borrowed=str(test.borrowed or ""),
+        update_command=test.update_command,
+        log=str(test.log or ""),
+        overview=overview,
+    )
+    return outcome | {
+        "result": msgspec.to_builtins(with_relative_paths(result_, test.settings.root)),
+        "used": [relative(path) for path in test.used],
+        "writes": {relative(path): text for path, text in test.writes.items() if passed},
+        "emptied": test.emptied,
+        "compiled": bool(test.trace.frames),
+        "disabled": "" if test.trace.frames else why_compilation_is_off(),
+        "inlining_savings": savings,
+    }
+
+
+def _status(test: TracedTest) -> Status:
+    if test.failed:
+        return "failed"
+    if test.spoiled:
+        return "not-checked"
+    if test.writes:
+        return "written"
+    return "passed" if test.compared or test.trace.frames or test.trace.kernels else "not-compiled"

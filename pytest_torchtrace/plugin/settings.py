@@ -1,0 +1,122 @@
+"""The options of a run and the marker of a test, checked."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_torchtrace.compare.limits import Budget, BudgetError, parse_budget, parse_ini_budget
+from pytest_torchtrace.plugin.options import FAIL_ON, ini
+
+
+@dataclass(frozen=True)
+class Settings:
+    root: Path
+    snapshots: Path
+    compare: bool  # Every test is traced and compared with its snapshot.
+    trace_all: bool
+    update: bool
+    prune: bool
+    fail_on: str
+    log_dir: Path | None
+    reports: tuple[Path, ...]
+    target: Any
+    no_build: bool
+    reset: bool
+    seed: bool
+    budget: Budget
+    verbose: bool
+    for_children: dict[str, object]
+
+
+@dataclass(frozen=True)
+class Marker:
+    reset: bool
+    seed: bool
+    budget: Budget
+    snapshot: bool = True
+
+
+def read_settings(config: pytest.Config) -> Settings:
+    option, root, here = config.option, config.rootpath, config.invocation_params.dir
+
+    def key(name: str) -> Any:
+        return ini(config, f"_{name}")
+
+    update = option.torchtrace_update or bool(getattr(option, "update_snapshots", False))
+    compare = bool(option.torchtrace or option.torchtrace_update or ini(config, ""))
+    if option.torchtrace_prune and not (update and compare):
+        raise pytest.UsageError("--torchtrace-prune deletes snapshots, so it needs --torchtrace-update")
+    fail_on = option.torchtrace_fail_on or key("fail_on")
+    if fail_on not in FAIL_ON:
+        raise pytest.UsageError(f"torchtrace_fail_on is {fail_on!r}; it takes {' or '.join(FAIL_ON)}")
+    reports = [here / path for path in option.torchtrace_report or ()] or [root / path for path in key("report")]
+    log_dir = here / option.torchtrace_dir if option.torchtrace_dir else root / key("dir") if key("dir") else None
+    snapshots = root / Path(key("snapshot_dir")).expanduser()
+    for folder in (log_dir, snapshots):
+        if folder is not None and folder.exists() and not folder.is_dir():
+            raise pytest.UsageError(f"torchtrace needs {folder} to be a folder, but it is a file")
+    name, table = option.torchtrace_target or key("target"), root / key("targets") if key("targets") else None
+    no_build = bool(option.torchtrace_no_build or key("no_build"))
+    try:
+        target = _target(name, table)
+        _check_reports(reports)
+        budget = parse_ini_budget(key("budget"))
+    except ValueError as error:
+        raise pytest.UsageError(str(error)) from None
+    return Settings(
+        root=root,
+        snapshots=snapshots,
+        compare=compare,
+        trace_all=compare or bool(option.torchtrace_dir or option.torchtrace_report or option.torchtrace_target),
+        update=update,
+        prune=option.torchtrace_prune,
+        fail_on=fail_on,
+        log_dir=log_dir,
+        reports=tuple(reports),
+        target=target,
+        no_build=no_build,
+        reset=key("reset"),
+        seed=key("seed"),
+        budget=budget,
+        verbose=option.verbose > 1,
+        for_children={"no_build": no_build, "target": name, "targets": str(table or "")},
+    )
+
+
+def _target(name: str, table: Path | None) -> Any:
+    if not name:
+        return None
+    from pytest_torchtrace.capture.gpu import resolve_target
+
+    return resolve_target(name, table)
+
+
+def _check_reports(paths: list[Path]) -> None:
+    for path in paths:
+        from pytest_torchtrace.report.files import check_report_path
+
+        check_report_path(path)
+
+
+def read_marker(item: pytest.Item, settings: Settings) -> Marker | None:
+    """The test's own marker wins over its class's and its module's, argument by argument."""
+    marks = list(item.iter_markers("torchtrace"))
+    if not marks:
+        return None
+    given = {name: value for mark in reversed(marks) for name, value in mark.kwargs.items()}
+    switches = {"reset": settings.reset, "seed": settings.seed, "snapshot": True}
+    try:
+        if any(mark.args for mark in marks):
+            raise BudgetError("it takes keyword arguments only, such as max_recompiles=0")
+        for name in switches.keys() & given.keys():
+            switches[name] = given.pop(name)
+            if not isinstance(switches[name], bool):
+                raise BudgetError(f"{name} takes True or False, not {switches[name]!r}")
+        budget = parse_budget(given, also=switches).over(settings.budget)
+        return Marker(switches["reset"], switches["seed"], budget, switches["snapshot"])
+    except BudgetError as error:
+        raise pytest.UsageError(f"{item.nodeid}: torchtrace marker: {error}") from None

@@ -1,0 +1,91 @@
+"""The lines that end a run."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pytest_torchtrace.capture.versions import running_torch
+from pytest_torchtrace.compare.findings import plural
+from pytest_torchtrace.compare.hints import inlining_advice
+from pytest_torchtrace.plugin.settings import Settings
+from pytest_torchtrace.report.escaping import one_line, shortened
+from pytest_torchtrace.report.results import Result
+from pytest_torchtrace.report.text import shown_place, title_of
+
+_LISTED = 8
+
+
+@dataclass
+class Totals:
+    results: list[Result] = field(default_factory=list)
+    savings: Counter[str] = field(default_factory=Counter)  # By test: the recompiles that inlining would have saved.
+    reports: list[Path] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    disabled_by: str = ""
+    warning: str = ""
+
+
+def summary_lines(totals: Totals, settings: Settings) -> list[str]:
+    return [one_line(line) for line in _lines(totals, settings)]
+
+
+def _lines(totals: Totals, settings: Settings) -> Iterator[str]:
+    results = totals.results
+    count = Counter(result.status for result in results)
+    compared = sum(bool(result.snapshots) for result in results)
+    parts = {"compared": compared, "failed": count["failed"], "written": count["written"]}
+    parts["not compiled"] = count["not-compiled"]
+    line = ", ".join(f"{number} {label}" for label, number in parts.items())
+    only_traced = sum(result.status == "passed" and not result.snapshots for result in results)
+    line += f", {only_traced} traced without a snapshot" * bool(only_traced)
+    yield f"torchtrace: {line}" + f", {count['not-checked']} not checked" * bool(count["not-checked"])
+    yield from (f"error: {error}" for error in totals.errors)
+    if totals.disabled_by:
+        yield f"compilation is disabled by {totals.disabled_by}: nothing was compared, and no snapshot was touched"
+    if totals.warning:
+        yield f"warning: {totals.warning}"
+    if settings.no_build:
+        yield "--torchtrace-no-build: the generated kernels were not run; graphs ran eagerly"
+    if settings.target is not None:
+        yield f"kernels for {settings.target.name} are predicted, not measured on a GPU"
+    for environment, tests in Counter(result.borrowed for result in results if result.borrowed).items():
+        yield (
+            f"{plural(tests, 'test')} borrowed the snapshot of {environment}, so only regressions in facts that carry "
+            "over can fail. Pin this environment with: pytest --torchtrace-update"
+        )
+    yield from _listed("passed with findings that do not fail", _tolerated(results, settings), settings)
+    notices = Counter(notice for result in results for notice in result.notices)
+    first = {notice: result.test for result in reversed(results) for notice in result.notices}
+    notes = [f"{text} ({plural(n, 'test') if n > 1 else first[text]})" for text, n in notices.most_common()]
+    yield from _listed("notes", notes, settings)
+    if savings := +totals.savings:
+        tests_ = [f"{test}: {number}" for test, number in savings.most_common()]
+        heading = (
+            f"inlining would have saved {plural(savings.total(), 'recompile')}; {inlining_advice(running_torch())}"
+        )
+        yield from _listed(heading, tests_, settings)
+    yield from (f"report: {path}" for path in totals.reports)
+    if settings.log_dir:
+        yield f"raw logs: {settings.log_dir}"
+
+
+def _tolerated(results: Sequence[Result], settings: Settings) -> list[str]:
+    return [
+        f"{found.severity}  {title_of(found)}  {shown_place(found.place, settings.root) if found.place else ''}  ({result.test})"
+        for result in results
+        if result.status == "passed"
+        for found in result.findings
+        if not found.secondary
+    ]
+
+
+def _listed(heading: str, lines: list[str], settings: Settings) -> Iterator[str]:
+    shown = lines if settings.verbose else [shortened(line, 300) for line in lines[:_LISTED]]
+    if lines:
+        yield f"{heading}:"
+    yield from (f"  {line}" for line in shown)
+    if len(shown) < len(lines):
+        yield f"  and {len(lines) - len(shown):,} more; -vv shows all"

@@ -1,0 +1,108 @@
+"""One traced test: its capture, and what it has come to so far."""
+
+from __future__ import annotations
+
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import pytest
+
+from pytest_torchtrace.api import Trace
+from pytest_torchtrace.capture.session import Capture
+from pytest_torchtrace.compare.findings import Finding
+from pytest_torchtrace.plugin.settings import Marker, Settings
+from pytest_torchtrace.report.text import command_line, render
+from pytest_torchtrace.snapshot.environment import Environment
+from pytest_torchtrace.snapshot.file_format import DamagedSnapshot, dumps
+from pytest_torchtrace.snapshot.store import Store
+
+T = TypeVar("T")
+
+
+@dataclass
+class TracedTest:
+    item: pytest.Item
+    settings: Settings
+    store: Store
+    marker: Marker
+    capture: Capture
+    trace: Trace
+    findings: list[Finding] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    used: list[Path] = field(default_factory=list)  # The files that it owns in this environment.
+    compared: list[Path] = field(default_factory=list)
+    writes: dict[Path, str | None] = field(default_factory=dict)  # None deletes. Carried out only if the test passes.
+    borrowed: Environment | None = None
+    emptied: bool = False  # An update found that it no longer compiles.
+    looked: bool = False  # The whole-test snapshot was dealt with.
+    failed: bool = False  # On a finding of ours.
+    spoiled: bool = False  # It failed or was skipped by itself, at least in part.
+    log: Path | None = None
+
+    def read(self, path: Path, kind: type[T]) -> T | None:
+        """None for a damaged file that this run is going to replace."""
+        try:
+            return self.store.read(path, kind)
+        except DamagedSnapshot:
+            if self.settings.update:
+                return None
+            raise
+
+    def write(self, path: Path, document: msgspec.Struct) -> None:
+        self.writes[path] = dumps(document)
+
+    @property
+    def update_command(self) -> str:
+        target = self.settings.for_children["target"]
+        node = self.item.config.cwd_relative_nodeid(self.item.nodeid)
+        if getattr(self.item.config.option, "loadgroup", False) and node.rfind("@") > node.rfind("]"):
+            node = node.rpartition("@")[0]
+        return command_line(["pytest", "--torchtrace-update", *[f"--torchtrace-target={target}"] * bool(target), node])
+
+    def keep_log(self) -> Path | None:
+        if self.log is None and self.trace.records:
+            from pytest_torchtrace.trace.kernel_files import write_kernel_files
+            from pytest_torchtrace.trace.log_writer import write_log
+
+            stem = (self.settings.log_dir or self._scratch()) / self.store.stem(self.item.nodeid)
+            try:
+                self.log = write_log(self.trace.records, stem)
+                if self.settings.log_dir:
+                    write_kernel_files(self.trace, stem.with_name(f"{stem.name}.kernels"))
+            except (OSError, ValueError) as error:
+                self.notices.append(f"the raw log could not be kept: {error}")
+        return self.log
+
+    def _scratch(self) -> Path:
+        cache = getattr(self.item.config, "cache", None)
+        try:
+            if cache is not None:
+                return Path(cache.mkdir("torchtrace"))
+        except OSError:
+            pass  # A read-only checkout.
+        return Path(tempfile.mkdtemp(prefix="torchtrace-"))
+
+    def raw_trace_command(self) -> str:
+        from pytest_torchtrace.trace.log_writer import tlparse_command
+
+        log, here = self.keep_log(), self.item.config.invocation_params.dir
+        if log is None:
+            return ""
+        return command_line([word.replace(f"{here}/", "", 1) for word in tlparse_command(log)])
+
+    def message(self, findings: list[Finding], snapshots: list[Path], *, can_update: bool, log: bool = True) -> str:
+        footer: list[tuple[str, str] | str] = [("Note", notice) for notice in self.all_notices()[:3]]
+        if self.borrowed:
+            footer.append(("Borrowed", f"{self.borrowed}, since this environment has no snapshot"))
+        if can_update:
+            footer.append(("Intended?", self.update_command))
+        footer += [("Snapshot", self.store.shown(path)) for path in snapshots]
+        if log and (command := self.raw_trace_command()):
+            footer.append(("Raw trace", command))
+        return render(findings, verbose=self.settings.verbose, root=self.settings.root, footer=footer)
+
+    def all_notices(self) -> list[str]:
+        return list(dict.fromkeys([*self.notices, *(self.trace.notices if self.capture.records else ())]))

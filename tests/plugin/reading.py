@@ -1,0 +1,8 @@
+def failures(result):
+    """The text of each failure of an in-process run, by the test's name."""
+    return {report.nodeid.rpartition("::")[2]: report.longreprtext for report in result.reprec.getfailures()}
+
+
+def only_failure(result):
+    (message,) = failures(result).values()
+    return message
