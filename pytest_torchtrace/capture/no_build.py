@@ -6,32 +6,58 @@ import functools
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 from pytest_torchtrace.capture.eager_graph import EagerGraph
+from pytest_torchtrace.capture.emit import emit_notice
 from pytest_torchtrace.capture.patching import force_config, replace
-from pytest_torchtrace.capture.shortcuts import shortcuts
+from pytest_torchtrace.capture.shortcuts import take_shortcuts
+from pytest_torchtrace.capture.triton_hooks import when_imported
 
 # The stand-ins below are global, and lazy backward passes compile in autograd's threads.
 _generating = threading.RLock()
 
 
 def install(undo: ExitStack) -> None:
-    from torch._inductor import compile_fx
-    from torch._inductor.virtualized import V
+    """Imports nothing: it waits for Inductor."""
 
-    _switch_caches_off(undo)
+    def hook_or_warn(compile_fx: Any) -> None:
+        try:
+            with ExitStack() as attempt:
+                _switch_caches_off(attempt)
+                _hook(attempt, compile_fx)
+                undo.push(attempt.pop_all())
+        except Exception as error:  # It would fail the user's import.
+            warnings.warn(_unavailable(error), stacklevel=1)
+
+    when_imported(undo, "torch._inductor.compile_fx", hook_or_warn)
+
+
+def _unavailable(error: Exception) -> str:
+    return f"--torchtrace-no-build is not available on this torch, so kernels were built and run after all: {error!r}"
+
+
+def _hook(undo: ExitStack, compile_fx: Any) -> None:
     generate = compile_fx.fx_codegen_and_compile
 
     def generate_only(gm: Any, example_inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        if V.aot_compilation:  # The library is what the caller of AOTInductor asked for.
+        if compile_fx.V.aot_compilation:  # The library is what the caller of AOTInductor asked for.
             return generate(gm, example_inputs, *args, **kwargs)
-        eager = EagerGraph(gm, example_inputs, is_backward=bool(kwargs.get("is_backward")))
-        with _generating, _without_compiler(), _without_loading(gm, eager), shortcuts():
+        with _generating, ExitStack() as stack:
+            try:
+                eager = EagerGraph(gm, example_inputs, is_backward=bool(kwargs.get("is_backward")))
+                _assume_a_compiler(stack)
+                _load_instead(stack, gm, eager)
+                take_shortcuts(stack)
+            except Exception as error:
+                stack.close()
+                emit_notice(_unavailable(error))
+                return generate(gm, example_inputs, *args, **kwargs)
             compiled = generate(gm, example_inputs, *args, **kwargs)
         eager.output_strides = compiled.output_strides or ()
         # An eager graph may read values back, which a CUDA graph cannot capture.
@@ -60,8 +86,7 @@ def _switch_caches_off(undo: ExitStack) -> None:
             force_config(undo, config, name, False)
 
 
-@contextmanager
-def _without_loading(gm: Any, call: EagerGraph) -> Iterator[None]:
+def _load_instead(undo: ExitStack, gm: Any, call: EagerGraph) -> None:
     """Loading the wrapper module is what builds its kernels."""
     from torch._inductor.async_compile import AsyncCompile
     from torch._inductor.codecache import PyCodeCache, code_hash
@@ -85,31 +110,26 @@ def _without_loading(gm: Any, call: EagerGraph) -> Iterator[None]:
                 replace(stack, PyCodeCache, "load_by_key_path", staticmethod(load))
             return compile_lines(self, *args, **kwargs)
 
-    with ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="torchtrace-"))
-        replace(stack, GraphLowering, "_compile_to_module_lines", log_lines)
-        # With a pool, Triton kernels are sent off to be built as soon as they are generated.
-        replace(stack, AsyncCompile, "use_process_pool", staticmethod(lambda: False))
-        yield
+    folder = undo.enter_context(tempfile.TemporaryDirectory(prefix="torchtrace-"))
+    replace(undo, GraphLowering, "_compile_to_module_lines", log_lines)
+    # With a pool, Triton kernels are sent off to be built as soon as they are generated.
+    replace(undo, AsyncCompile, "use_process_pool", staticmethod(lambda: False))
 
 
-@contextmanager
-def _without_compiler() -> Iterator[None]:
+def _assume_a_compiler(undo: ExitStack) -> None:
     """Inductor builds a probe for each instruction set that the CPU reports. We take the CPU's word for it.
 
     torch remembers these answers for the life of the process, so its memos are bypassed and never filled.
     """
     from torch._inductor import cpp_builder, cpu_vec_isa
 
-    with ExitStack() as stack:
-        for kind in vars(cpu_vec_isa).values():
-            is_isa = isinstance(kind, type) and issubclass(kind, cpu_vec_isa.VecISA)
-            if is_isa and kind is not cpu_vec_isa.InvalidVecISA:
-                replace(stack, kind, "__bool__", lambda _: True)
-        replace(stack, cpu_vec_isa, "valid_vec_isa_list", functools.cache(cpu_vec_isa.valid_vec_isa_list.__wrapped__))
-        for name, platform in (("is_gcc", "linux"), ("is_msvc_cl", "win32")):
-            replace(stack, cpp_builder, name, _or_usual(getattr(cpp_builder, name), sys.platform == platform))
-        yield
+    for kind in vars(cpu_vec_isa).values():
+        is_isa = isinstance(kind, type) and issubclass(kind, cpu_vec_isa.VecISA)
+        if is_isa and kind is not cpu_vec_isa.InvalidVecISA:
+            replace(undo, kind, "__bool__", lambda _: True)
+    replace(undo, cpu_vec_isa, "valid_vec_isa_list", functools.cache(cpu_vec_isa.valid_vec_isa_list.__wrapped__))
+    for name, platform in (("is_gcc", "linux"), ("is_msvc_cl", "win32")):
+        replace(undo, cpp_builder, name, _or_usual(getattr(cpp_builder, name), sys.platform == platform))
 
 
 def _or_usual(ask_compiler: Callable[[], bool], usual: bool) -> Callable[[], bool]:

@@ -5,25 +5,21 @@ It only shows once the C++ build is gone, so it is skipped under `--torchtrace-n
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from pytest_torchtrace.capture.patching import replace
 
 
-@contextmanager
-def shortcuts() -> Iterator[None]:
-    with ExitStack() as stack:
-        for shortcut in (_leave_linear_indices, _set_up_dtype_rules_once):
-            with suppress(ImportError, AttributeError):  # A torch without the part is only slower.
-                shortcut(stack)
-        yield
+def take_shortcuts(undo: ExitStack) -> None:
+    for shortcut in (_leave_linear_indices, _set_up_dtype_rules_once):
+        with suppress(ImportError, AttributeError):  # A torch without the part is only slower.
+            shortcut(undo)
 
 
 def is_linear(expression: Any) -> bool:
     """Whether it is a sum such as `32*x0 + x1 - 4`, which `sympy.simplify` hands back as it is."""
-    import sympy
+    import sympy  # type: ignore[import-untyped]
 
     if not isinstance(expression, sympy.Expr):
         return False

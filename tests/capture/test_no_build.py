@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+import pytest_torchtrace
 from pytest_torchtrace.capture.shortcuts import is_linear
 from tests.capture.cache_states import empty_caches, state, traced
 
@@ -125,3 +126,14 @@ def test_a_linear_index_is_already_simple(factors):
     assert is_linear(index)
     assert sympy.srepr(sympy.simplify(index)) == sympy.srepr(index)
     assert not any(map(is_linear, [index + x0 * s0, index + x0 / 2, index + sympy.floor(x0 / 3), x0 < s0]))
+
+
+def test_without_its_hook_it_builds_and_says_so(monkeypatch):
+    from torch._inductor import cpp_builder
+
+    monkeypatch.delattr(cpp_builder, "is_gcc")
+    torch._dynamo.reset()
+    with state("no-build"), pytest_torchtrace.capture() as trace:
+        assert torch.compile(torch.mm)(torch.ones(2, 2), torch.ones(2, 2)).eq(2).all()
+    (notice,) = trace.notices
+    assert "kernels were built and run after all" in notice

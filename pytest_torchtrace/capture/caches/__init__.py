@@ -19,15 +19,13 @@ _Features = dict[str, Callable[[ExitStack], None]]
 
 
 def install(undo: ExitStack) -> None:
-    _install_each(
-        undo,
-        {
-            "Telling whether a backward pass ran": backward.install,
-            "Telling Dynamo's shape guards from Inductor's": shape_guards.install,
-            "Ignoring shapes learnt in earlier runs": _forget_profiles,
-            "Watching Inductor's caches": _install_with_inductor,
-        },
-    )
+    features: _Features = {
+        "Telling whether a backward pass ran": backward.install,
+        "Telling Dynamo's shape guards from Inductor's": shape_guards.install,
+        "Ignoring shapes learnt in earlier runs": _forget_profiles,
+    }
+    _install_each(undo, features)
+    _install_with_inductor(undo)
 
 
 def _install_each(undo: ExitStack, features: _Features) -> None:
@@ -63,12 +61,10 @@ def _install_with_inductor(undo: ExitStack) -> None:
         _install_each(undo, features)
         return
 
-    later = undo.enter_context(ExitStack())
-
     # AOTAutograd asks this first, and only when it compiles for Inductor.
     def should_use_cache() -> bool:
         waiting.close()
-        _install_each(later, features)
+        _install_each(undo, features)
         return bool(aot_autograd.should_use_local_autograd_cache())
 
     waiting = undo.enter_context(ExitStack())
