@@ -104,8 +104,7 @@ def _attach(folders: list[str], born: int) -> _ToParents:
     inherited, sink = _ToParents.current, _ToParents(folders, born)
     _ToParents.current = sink
     # In front of the capture, which answers some records with records of its own.
-    listener.listen(sink)
-    listener._sinks = (sink, *listener._sinks[:-1])
+    listener.listen(sink, first=True)
     if inherited is not None:
         listener.stop_listening(inherited)
     return sink

@@ -25,7 +25,7 @@ _Compiles = Mapping[int, Mapping[Role, Compile]]
 
 class Aspect(msgspec.Struct, frozen=True):
     name: str  # One of ASPECTS.
-    groups: tuple[tuple[int, ...], ...]  # The ranks that agree. The others are compared with the first group.
+    groups: tuple[tuple[int, ...], ...]  # The ranks that agree, the usual ones first. Empty unless two can tell.
     unknown: tuple[int, ...] = ()  # The ranks whose records do not tell.
 
 
@@ -80,11 +80,19 @@ def rank_report(trace: Trace, ignore: Collection[str] = ()) -> RankReport:
         else:
             by_view = [_steps(view, compiles) for view in views[name]]
             sequences = {rank: [steps[rank] for steps in by_view] for rank in ranks}
-        groups = _groups(sequences, fewest_first=name == "recompiles")
+        if name == "cache" and not any(steps for (steps,) in sequences.values()):
+            sequences = {}
+        groups = _groups(sequences, fewest_first=name == "recompiles") if len(sequences) > 1 else ()
         aspects.append(Aspect(name, groups, tuple(rank for rank in ranks if rank not in sequences)))
         findings += [_finding(name, groups[0], odd, sequences, compiles) for odd in groups[1:]]
-    spread = spread_between_ranks(graph for part in ranks.values() for graph in part.runtime_estimates)
-    return RankReport(tuple(ranks), tuple(aspects), tuple(findings), tuple(spread))
+    return RankReport(tuple(ranks), tuple(aspects), tuple(findings), _spread(ranks.values()))
+
+
+def _spread(ranks: Iterable[Trace]) -> tuple[Spread, ...]:
+    try:
+        return tuple(spread_between_ranks(graph for part in ranks for graph in part.runtime_estimates))
+    except ValueError:  # Comparing the tensors has put the record among the trace's notices.
+        return ()
 
 
 def name_ranks(ranks: Iterable[int]) -> str:
@@ -167,26 +175,21 @@ def _finding(
         secondary = True
 
     expected, found = difference.expected, difference.found
-    they, others = name_ranks(odd), name_ranks(usual)
-    has, others_have = ("has" if len(ranks) == 1 else "have" for ranks in (odd, usual))
-    if found is None and expected is not None:
-        title, details = (
-            f"{they} {'lacks' if len(odd) == 1 else 'lack'} {expected.text}",
-            [f"{others} {others_have} it"],
-        )
-    elif found is not None and expected is None:
-        title, details = f"only {they} {has} {found.text}", [f"not {others}"]
-    else:
-        assert found is not None and expected is not None
-        title, details = f"{they} {has} {found.text}", [f"there, {others} {others_have} {expected.text}"]
     steps = [step for step in (found, expected) if step]
-    details = [steps[0].detail, *details, *(step.detail for step in steps[1:])]
+    others, one = name_ranks(usual), len(usual) == 1
+    if found is None:
+        contrast = f"{others} {'has' if one else 'have'} it"
+    elif expected is None:
+        contrast = f"{others} {'does' if one else 'do'} not have it"
+    else:
+        contrast = f"there, {others} {'has' if one else 'have'} {expected.text}"
+    details = [steps[0].detail, contrast, *(step.detail for step in steps[1:])]
     if difference.before and aspect in ("compiles", "collectives", "order"):
         details.append(f"they agree up to {difference.before.text}")
     return Finding(
         "regression",
         f"rank-{aspect}",
-        title,
+        steps[0].text if found else f"missing {steps[0].text}",
         tuple(filter(None, details)),
         hint=steps[0].hint,
         place=steps[0].place,
@@ -219,10 +222,7 @@ def _never_waited(compiles: _Compiles) -> list[Finding]:
                     portable=True,
                 )
                 found[finding].add(rank)
-    return [
-        msgspec.structs.replace(finding, title=f"{finding.title} on {name_ranks(ranks)}", ranks=tuple(sorted(ranks)))
-        for finding, ranks in found.items()
-    ]
+    return [msgspec.structs.replace(finding, ranks=tuple(sorted(ranks))) for finding, ranks in found.items()]
 
 
 def _unwaited_in_schedule(compile: Compile) -> list[str]:

@@ -181,10 +181,11 @@ def _processes(found: Mapping[SpooledRecord, Writer], label: str, file_name: str
     """Split one file's records by process, and label them."""
     # Containers share pids, so prefixes count too. But a prefix can be mere noise, such as a progress bar: it marks a
     # process of its own only where the table of file names starts again under it.
-    starters = {writer for record, writer in found.items() if record.kind == "str" and _is_first_name(record)}
+    starters: set[Writer] = set()
     first_of_pid: dict[int, Writer] = {}
-    for writer in found.values():
-        if writer in starters:
+    for record, writer in found.items():
+        if writer not in starters and record.kind == "str" and _is_first_name(record):
+            starters.add(writer)
             first_of_pid.setdefault(writer.pid, writer)
     groups: defaultdict[Writer, list[SpooledRecord]] = defaultdict(list)
     for record, writer in found.items():

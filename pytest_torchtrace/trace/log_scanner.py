@@ -11,6 +11,7 @@ import hashlib
 import re
 import time
 from dataclasses import dataclass, field
+from typing import Any
 
 from pytest_torchtrace.trace.log_spool import Spool, SpooledRecord, parse_metadata
 
@@ -131,7 +132,9 @@ class Scanner:
     def _scan(self, block: bytes) -> None:
         start = 0
         while start < len(block):
-            if block[start] == 9 and self._last and not self._tabs_in_prefix:
+            if not self._unfinished and (end := self._intact_records(block, start)) > start:
+                self._line += block.count(b"\n", start, end)
+            elif block[start] == 9 and self._last and not self._tabs_in_prefix:
                 boundary = _PAYLOAD_END.search(block, start)
                 end = boundary.end() if boundary else len(block)
                 end = start + self._payload_lines(self._last, block[start:end], more=end == len(block))
@@ -142,11 +145,34 @@ class Scanner:
                 self._line += 1
             start = end
 
+    def _intact_records(self, block: bytes, start: int) -> int:
+        """The short way, for records exactly as torch writes them. Gives the position of the first that is not."""
+        while header := _HEADER.match(block, start):
+            end = block.index(b"\n", start)
+            text = block[header.end() : end]
+            metadata = parse_metadata(text)
+            if metadata is None or text.endswith(b"\r"):
+                break
+            checksum, spans = metadata.get("has_payload"), None
+            if checksum is not None:
+                first, end = end + 2, block.find(b"\nV", end + 1)
+                if end < 0 or block[first - 1] != 9 or end - first > MAX_PAYLOAD:
+                    break
+                payload = block[first:end].replace(b"\n\t", b"\n")
+                if hashlib.md5(payload, usedforsecurity=False).hexdigest() != checksum:
+                    break
+                self._matches += 1
+                spans = self._spool.add(payload), len(payload)
+            self._record(header, metadata, text, b"").spans = spans or ()
+            self._tabs_in_prefix = 0
+            start = end + 1
+        return start
+
     def _payload_lines(self, entry: _Unfinished, lines: bytes, *, more: bool) -> int:
         """Add a run of lines at once, and say how many of its bytes were the payload's."""
         text = entry.text_of(lines)
         digest = entry.digest_with(text)
-        if digest.hexdigest() == entry.checksum or (more and len(lines) > _PIECE):
+        if digest.hexdigest() == entry.checksum or (more and entry.size + len(lines) > _PIECE):
             entry.digest = digest
             self._store(entry, text, lines.count(b"\n"))
             return len(lines)
@@ -209,18 +235,22 @@ class Scanner:
         metadata = parse_metadata(text)
         if metadata is None:
             return False
-        self.headers += 1
         self._tabs_in_prefix = raw_prefix.count(b"\t") if raw_prefix[:1] != b"\t" else 0
-        record = SpooledRecord(metadata, text, self._spool, _minute(header[1]) + float(header[2]))
-        pid = int(header[3])
-        key = (pid if pid < 1 << 32 else 0, prefix)  # Logs of early 2024 give the thread's address instead.
-        self._found[record] = self._writers.get(key) or self._writers.setdefault(key, Writer(*key))
+        record = self._record(header, metadata, text, prefix)
         if metadata.get("has_payload") is not None:
             if len(self._unfinished) >= _MAX_UNFINISHED:
                 self._close(next(iter(self._unfinished.values())))
             entry = _Unfinished(record, str(metadata["has_payload"]), prefix, self._line, text.endswith(b"\r\n"))
             self._last = self._unfinished[prefix] = entry
         return True
+
+    def _record(self, header: re.Match[bytes], metadata: dict[str, Any], text: bytes, prefix: bytes) -> SpooledRecord:
+        self.headers += 1
+        record = SpooledRecord(metadata, text, self._spool, _minute(header[1]) + float(header[2]))
+        pid = int(header[3])
+        key = (pid if pid < 1 << 32 else 0, prefix)  # Logs of early 2024 give the thread's address instead.
+        self._found[record] = self._writers.get(key) or self._writers.setdefault(key, Writer(*key))
+        return record
 
     def _extend(self, entry: _Unfinished, line: bytes) -> None:
         text = entry.text_of(line)

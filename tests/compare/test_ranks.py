@@ -3,9 +3,11 @@
 import pytest
 import torch
 import torch.distributed as dist
+from torch._guards import CompileId
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import pytest_torchtrace
+from pytest_torchtrace.capture.emit import emit
 from pytest_torchtrace.compare.ranks import compare_ranks, name_ranks, rank_report
 from pytest_torchtrace.trace.log_writer import write_log
 from tests.trace.logs import entry
@@ -42,7 +44,8 @@ def play(job, ranks=3):
 
 
 def titles(trace, **options):
-    return [finding.title for finding in compare_ranks(trace, **options) if not finding.secondary]
+    findings = compare_ranks(trace, **options)
+    return [f"{name_ranks(finding.ranks)}: {finding.title}" for finding in findings if not finding.secondary]
 
 
 def test_ranks_that_agree_in_a_capture_and_in_its_log(tmp_path):
@@ -50,13 +53,15 @@ def test_ranks_that_agree_in_a_capture_and_in_its_log(tmp_path):
     for either in (trace, pytest_torchtrace.load(write_log(trace.records, tmp_path / "kept"), strict=True)):
         either.assert_ranks_agree()
         assert [len(part.collectives) for part in either.ranks.values()] == [1, 1, 1]
-        assert {aspect.groups for aspect in rank_report(either).aspects} == {((0, 1, 2),)}
+        groups = {aspect.name: aspect.groups for aspect in rank_report(either).aspects}
+        assert groups.pop("cache") == (), "the eager backend has no cache"
+        assert set(groups.values()) == {((0, 1, 2),)}
 
 
 @pytest.mark.parametrize(("ranks", "odd"), [(3, 1), (2, 0)])
 def test_one_rank_recompiles(ranks, odd):
     trace = play(lambda rank: [compiled(reduce)(torch.ones(size)) for size in (2, 3 if rank == odd else 2)], ranks)
-    assert titles(trace) == [f"only rank {odd} has a recompile of reduce"]
+    assert titles(trace) == [f"rank {odd}: a recompile of reduce"]
     with pytest.raises(AssertionError, match=r"x: size at index 0 was 2, then 3"):
         trace.assert_ranks_agree()
     assert titles(trace, ignore=["recompiles"]) == []
@@ -68,7 +73,7 @@ def test_collectives_in_another_order():
 
     (found,) = compare_ranks(play(lambda rank: compiled(step, "aot_eager")(torch.ones(2), rank == 0)))
     assert found.ranks == (0,)
-    assert found.title.startswith("rank 0 has all_gather_into_tensor of f32[2] in ")
+    assert found.title.startswith("all_gather_into_tensor of f32[2] in ")
     assert found.details[0].startswith("there, ranks 1 and 2 have all_reduce of f32[2] in ")
     assert (found.place.file, found.place.function) == (__file__, "gather")
 
@@ -77,8 +82,8 @@ def test_each_odd_dtype_and_shape_is_a_group():
     inputs = [torch.ones(2), torch.ones(2).half(), torch.ones(5)]
     trace = play(lambda rank: compiled(reduce)(inputs[rank]))
     assert titles(trace, ignore=["tensors"]) == [
-        "rank 1 has all_reduce of f16[2] in reduce",
-        "rank 2 has all_reduce of f32[5] in reduce",
+        "rank 1: all_reduce of f16[2] in reduce",
+        "rank 2: all_reduce of f32[5] in reduce",
     ]
 
 
@@ -87,13 +92,13 @@ def test_tensor_metadata_without_any_collective():
         return x * 2
 
     (title,) = titles(play(lambda rank: compiled(scale)(torch.ones(2, 2).t() if rank == 2 else torch.ones(2, 2))))
-    assert title.startswith("rank 2 has x of ")
+    assert title.startswith("rank 2: x of ")
     assert "f32[2, 2] with stride (1, 2)" in title
 
 
 def test_pipeline_stages_differ_in_their_compiles():
     trace = play(lambda rank: compiled(gather if rank else reduce, "aot_eager")(torch.ones(2)), 2)
-    assert titles(trace) == ["rank 1 has a compile of gather", "rank 1 has all_gather_into_tensor of f32[2] in gather"]
+    assert titles(trace) == ["rank 1: a compile of gather", "rank 1: all_gather_into_tensor of f32[2] in gather"]
 
 
 def test_the_same_graphs_run_in_another_order():
@@ -102,7 +107,7 @@ def test_the_same_graphs_run_in_another_order():
             compiled(function)(torch.ones(2))
 
     (found,) = compare_ranks(play(job))
-    assert (found.title, found.kind) == ("rank 1 has a run of gather", "rank-order")
+    assert (found.title, found.ranks) == ("a run of gather", (1,))
 
 
 @pytest.mark.parametrize("backend", ["eager", "aot_eager"])
@@ -113,8 +118,8 @@ def test_a_collective_that_is_never_waited_for_even_on_one_rank(backend):
 
     # The wait outside the graph keeps torch from warning when the process ends.
     (title,) = titles(play(lambda rank: ops.wait_tensor(compiled(hasty, backend)(torch.ones(2))[0]), 1))
-    assert title.startswith("all_reduce in ")
-    assert title.endswith("hasty is never waited for on rank 0")
+    assert title.startswith("rank 0: all_reduce in ")
+    assert title.endswith("hasty is never waited for")
 
 
 def test_there_is_no_agreement_without_two_ranks():
@@ -129,14 +134,15 @@ def test_there_is_no_agreement_without_two_ranks():
 def test_the_public_schedule_lacks_a_reduce_scatter_on_rank_1(public_logs):
     report = rank_report(pytest_torchtrace.load(public_logs / "multi_rank_schedule"))
     (found,) = report.findings
-    assert found.title == "rank 1 lacks reduce_scatter_tensor in Inductor's schedule for graph_one"
+    assert found.title == "missing reduce_scatter_tensor in Inductor's schedule for graph_one"
+    assert found.ranks == (1,)
     assert found.place.line == 43
     assert {aspect.name: aspect.groups for aspect in report.aspects}["collectives"] == ((0, 2), (1,))
 
 
 def test_in_the_public_runtime_logs_rank_5_recompiles_less(public_logs):
     trace = pytest_torchtrace.load(public_logs / "multi_rank_runtime")
-    assert titles(trace, ignore=["tensors"]) == ["rank 5 lacks a recompile of inner"]
+    assert titles(trace, ignore=["tensors"]) == ["rank 5: missing a recompile of inner"]
     assert rank_report(trace).spread[0].slowest == 1
 
 
@@ -156,7 +162,19 @@ def variant(public_logs, tmp_path):
 
 
 def test_a_cache_hit_on_one_rank_of_a_cluster(variant):
-    assert variant(b"fx_graph_cache_miss", b"fx_graph_cache_hit") == ["rank 1 has a cache hit for inner"]
+    assert variant(b"fx_graph_cache_miss", b"fx_graph_cache_hit") == ["rank 1: a cache hit for inner"]
+
+
+def test_ranks_of_one_machine_may_race_for_the_cache():
+    def job(rank):
+        compiled(reduce)(torch.ones(2))
+        emit(f"fx_graph_cache_{states[rank]}", {"cache_bypass_reason": "no"}, compile_id=first)
+
+    first = CompileId(frame_id=0, frame_compile_id=0)
+    states = ["miss", "hit"]
+    play(job, 2).assert_ranks_agree()
+    states = ["miss", "bypass"]
+    assert titles(play(job, 2)) == ["rank 1: a cache bypass for reduce"]
 
 
 def test_a_rank_that_did_not_log_its_schedule_does_not_disagree(variant):
@@ -165,12 +183,12 @@ def test_a_rank_that_did_not_log_its_schedule_does_not_disagree(variant):
 
 def test_an_op_with_another_output(variant):
     (title,) = variant(b'"dtype": "float16"', b'"dtype": "float32"')
-    assert title == "rank 1 has float32[1024, 1024] with stride (1024, 1) from extern_kernels.mm in inner"
+    assert title == "rank 1: float32[1024, 1024] with stride (1024, 1) from extern_kernels.mm in inner"
 
 
 def test_a_schedule_without_its_wait(variant):
     found = variant(b',\n\t"torch.ops._c10d_functional.wait_tensor.default"\n\t]', b"\n\t]")
-    assert "all_reduce in inner is never waited for on rank 1" in found
+    assert "rank 1: all_reduce in inner is never waited for" in found
 
 
 def test_torchs_own_record_of_the_execution_order(variant):
@@ -178,7 +196,7 @@ def test_torchs_own_record_of_the_execution_order(variant):
         runs = ", ".join(f'{{"compile_id": "{name}"}}' for name in ["0/0", "0/1", "0/1"][: 2 if rank == 2 else 3])
         return entry({"artifact": {"name": "graph_execution"}}, f'{{"graph_execution_order": [{runs}]}}', pid=1142857)
 
-    assert variant(extra=order) == ["rank 2 lacks a run of inner"]
+    assert variant(extra=order) == ["rank 2: missing a run of inner"]
 
 
 def test_ranks_are_named_briefly():
