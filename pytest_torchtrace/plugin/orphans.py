@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -41,6 +41,7 @@ class Orphans:
         self._used: dict[str, set[str]] = {}  # For each test that ran to its end: the names of its files.
         self._unfinished: set[str] = set()
         self._cut_short = False
+        self._reached_the_end = False
         self._lines: list[str] = []
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
@@ -63,12 +64,16 @@ class Orphans:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         facts = getattr(report, "torchtrace", None)
-        if report.when != "teardown" or not facts:
-            return
-        if facts.get("finished") and report.passed:
-            self._used.setdefault(report.nodeid, set()).update(PurePosixPath(path).name for path in facts["used"])
-        else:
+        if not report.passed or (facts and not facts["finished"]):  # A skipped subtest may have had files too.
             self._unfinished.add(report.nodeid)
+        elif facts:
+            self._used.setdefault(report.nodeid, set()).update(path.rpartition("/")[2] for path in facts["used"])
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        result = yield
+        self._reached_the_end = True  # The exit status does not tell: `pytest.exit` can choose it.
+        return result
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any, error: object) -> None:
@@ -78,12 +83,13 @@ class Orphans:
             getattr(self._collection, name).update(values)
 
     @pytest.hookimpl(trylast=True)  # After the last snapshot was written.
-    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
         output = getattr(self._config, "workeroutput", None)
         if output is not None:
-            output[_WORKER_KEY] = {name: sorted(values) for name, values in vars(self._collection).items()}
+            if self._reached_the_end:
+                output[_WORKER_KEY] = {name: sorted(values) for name, values in vars(self._collection).items()}
             return
-        obstacle = self._obstacle(session, exitstatus)
+        obstacle = self._obstacle(session)
         if obstacle:
             self._lines = [f"torchtrace: nothing was pruned, because {obstacle}"] if self._prune else []
             return
@@ -99,11 +105,10 @@ class Orphans:
         for line in self._lines:
             terminalreporter.write_line("".join(char if char.isprintable() else "?" for char in line))
 
-    def _obstacle(self, session: pytest.Session, exitstatus: int) -> str:
+    def _obstacle(self, session: pytest.Session) -> str:
         """Why this run proves nothing, if that is so."""
         option = self._config.option
-        ran = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
-        if self._cut_short or exitstatus not in ran or session.shouldstop or session.shouldfail:
+        if self._cut_short or not self._reached_the_end or session.shouldstop or session.shouldfail:
             return "the run was interrupted or could not collect every test"
         if option.keyword:
             return "-k selects only some tests"

@@ -13,7 +13,7 @@ import pytest
 _OURS = re.compile(r"\.torch[0-9]+\.[0-9]+(?:-[a-z0-9_-]+)?\.yaml$")
 
 
-def register(config: pytest.Config, folder: object = None) -> None:
+def register(config: pytest.Config) -> None:
     """Needed in every run, traced or not: plain `pytest --snapshot-update` sweeps too."""
     if not hasattr(config.option, "update_snapshots"):  # -p no:syrupy
         return
