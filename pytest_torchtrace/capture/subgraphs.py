@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import re
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -24,7 +25,7 @@ _OPS = {
     "wrap_activation_checkpoint": "checkpoint",
 }
 _BODIES = "_torchtrace_bodies"
-_NOT_THE_USERS = ("G['__import_", "G['__builtins_dict__")
+_NOT_THE_USERS = re.compile(r"G\['__import_|G\['__builtins_dict__|__import__\(")
 
 
 @dataclass
@@ -146,7 +147,7 @@ def _identify(variable: Any) -> tuple[Any, str]:
 
 def _describe(body: _Body, output: Any) -> dict[str, Any]:
     touched = {source for sources in body.source_sets for source in sources if source is not None}
-    named = {name: source for source in touched if (name := _name(source)) and not name.startswith(_NOT_THE_USERS)}
+    named = {name: source for source in touched if (name := _name(source)) and not _NOT_THE_USERS.search(name)}
     mutated = output.side_effects.mutated_sources
     return {
         "op": body.op,

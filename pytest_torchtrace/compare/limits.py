@@ -73,6 +73,14 @@ def parse_budget(limits: Mapping[str, object], *, also: Iterable[str] = ()) -> B
 
 def parse_ini_budget(lines: Iterable[str]) -> Budget:
     """Project-wide defaults, from lines of `name = value`."""
+    try:
+        budget = parse_budget(_ini_limits(lines))
+    except BudgetError as error:
+        raise BudgetError(f"torchtrace_budget: {error}") from None
+    return Budget(budget.limits, budget.accepted_breaks, frozenset(budget.active))
+
+
+def _ini_limits(lines: Iterable[str]) -> dict[str, object]:
     limits: dict[str, object] = {}
     for line in filter(str.strip, lines):
         name, equals, text = (part.strip() for part in line.partition("="))
@@ -81,8 +89,7 @@ def parse_ini_budget(lines: Iterable[str]) -> Budget:
         if name in limits:
             raise BudgetError(f"{name} is set twice")
         limits[name] = _ini_names(text) if name == ACCEPTED_BREAKS else _ini_number(text)
-    budget = parse_budget(limits)
-    return Budget(budget.limits, budget.accepted_breaks, frozenset(budget.active))
+    return limits
 
 
 def _contradict(limits: Mapping[str, float | None]) -> bool:

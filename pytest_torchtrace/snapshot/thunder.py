@@ -51,7 +51,7 @@ def canonical_thunder(record: Record) -> str | None:
 
 
 class _Values:
-    """A value is named after the op that made it. `mul~2` is the last `mul` but two, so one more op renumbers little."""
+    """Values are named after their ops. `mul~2` is the last `mul` but two, so one more op renumbers little."""
 
     def __init__(self) -> None:
         self._made: Counter[str] = Counter()

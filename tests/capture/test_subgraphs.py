@@ -125,7 +125,7 @@ def test_a_region_that_is_no_longer_reused_names_the_source_and_the_guard():
         finding.title
         == "Stack.forward: region Block.forward is no longer reused: traced 3 times and reused 0, was 1 and 2"
     )
-    assert finding.details == ("self.blocks[1].scale: was 2, then 3 (CONSTANT_MATCH guard)",)
+    assert finding.details == ("self.blocks[1].scale: was 2, then 3 (EQUALS_MATCH guard)",)
     assert finding.place.code == "return torch.sin(x * self.weight) * self.scale"
     assert finding.hint == "give self.blocks[*].scale one value in every call, or keep it in a tensor"
 
