@@ -54,6 +54,11 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         default="change",
         help="what gives exit status 1 (default: change, which is any finding)",
     )
+    diff.add_argument(
+        "--all-facts",
+        action="store_true",
+        help="between two torch versions, compare everything instead of only the facts that carry over",
+    )
 
     ranks = command("ranks", "which ranks of a distributed run agree, and where the others first differ")
     ranks.add_argument(

@@ -99,7 +99,7 @@ class _Summary:
 
     def _row(self, seconds: float, compiles: int, text: list[Piece], ranks: Sequence[int], place: Place | None) -> None:
         only = f" on {rank_label(ranks)}" if ranks and list(ranks) != self._ranks else ""
-        figures = f"{duration(seconds):>9}  {plural(compiles, 'compile'):<13} "
+        figures = f"{duration(seconds):>9}  {plural(compiles, 'compile'):<12}  "
         self._line(figures, *text, only, (f"  {place}" if place else "", "dim"))
 
     def _short(self, text: str) -> str:

@@ -7,8 +7,6 @@ from collections.abc import Hashable, Sequence
 from itertools import groupby, zip_longest
 from typing import NamedTuple
 
-from rapidfuzz.distance import Indel
-
 from pytest_torchtrace.compare.findings import Diff
 
 _CONTEXT = 3
@@ -25,6 +23,8 @@ class Pair(NamedTuple):
 
 def align(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[Pair]:
     """Every item of both sides once, in order. Between two equal stretches, the rest is paired by position."""
+    from rapidfuzz.distance import Indel  # Slow to load, and most runs have no diff.
+
     numbers: dict[Hashable, int] = {}
     left, right = ([numbers.setdefault(item, len(numbers)) for item in side] for side in (old, new))
     pairs: list[Pair] = []

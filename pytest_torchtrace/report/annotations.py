@@ -9,7 +9,7 @@ from pathlib import Path
 from pytest_torchtrace.compare.findings import plural
 from pytest_torchtrace.report.escaping import one_line, shortened
 from pytest_torchtrace.report.results import Result
-from pytest_torchtrace.report.suite import SharedCause, Source, arrange, ranks_to_name
+from pytest_torchtrace.report.suite import SharedCause, Source, arrange, rank_label
 from pytest_torchtrace.trace.places import is_installed
 
 _MOST_ANNOTATIONS = 50  # GitHub keeps no more for one job.
@@ -33,7 +33,7 @@ def _command(cause: SharedCause, root: Path, workspace: Path, source: Source) ->
     level = {"regression": "error" if failed else "warning", "change": "warning"}.get(found.severity, "notice")
     properties = {**_location(cause, root, workspace, source), "title": f"torchtrace {found.severity}"}
 
-    lines = [": ".join(filter(None, [ranks_to_name(found), found.title]))]
+    lines = [": ".join(filter(None, [rank_label(found.ranks), found.title]))]
     lines += found.details[:_MOST_LINES]
     if found.place and "line" not in properties:
         lines.append(f"at {found.place}")

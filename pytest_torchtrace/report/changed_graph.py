@@ -111,17 +111,13 @@ def _merged(before: _Op, after: _Op) -> Vertex:
 
 
 def _ops(lines: Sequence[str]) -> list[_Op | None]:
-    """None for a line that is no op, such as the head of a subgraph."""
+    """None for the head of a subgraph."""
     ops: list[_Op | None] = []
     latest: dict[str, int] = {}
     for number, text in enumerate(lines):
-        if text.lstrip().startswith("subgraph "):
+        line = parse_line(text)
+        if line.op == "subgraph":
             latest = {}
-            ops.append(None)
-            continue
-        try:
-            line = parse_line(text.strip())
-        except ValueError:
             ops.append(None)
             continue
         operands = tuple(dict.fromkeys(latest.get(name, name) for name in line.operands))

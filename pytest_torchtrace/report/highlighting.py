@@ -19,7 +19,7 @@ Language = Literal["graph", "python", "text"]
 _Word = tuple[str, str]  # Its CSS class and its text.
 
 _WIDTH = 400
-_WORDS = re.compile(r"\w+|\s+|.")
+_WORDS = re.compile(r"\d+\.\d+|\w+|\s+|.")
 _CLASSES = ((Comment, "c"), (Keyword, "k"), (String, "s"), (Number, "n"), (Name.Function, "f"), (Name.Variable, "v"))
 
 

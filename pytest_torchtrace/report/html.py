@@ -8,6 +8,7 @@ import tokenize
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from pytest_torchtrace.report.highlighting import highlighted
 from pytest_torchtrace.report.layout import Drawing, lay_out
 from pytest_torchtrace.report.overview import CompileRow
 from pytest_torchtrace.report.side_by_side import Table, side_by_side
-from pytest_torchtrace.report.suite import Suite, compile_counts, duration, problem, rank_label, ranks_to_name
+from pytest_torchtrace.report.suite import Suite, compile_counts, duration, problem, rank_label
 from pytest_torchtrace.trace.places import Place
 
 _MOST_BARS = 300
@@ -79,6 +80,17 @@ class _Page:
 def render(suite: Suite) -> str:
     assets = files("pytest_torchtrace.report") / "templates"
     style, script = ((assets / name).read_text(encoding="utf-8") for name in ("report.css", "report.js"))
+    return _template().render(
+        suite=suite,
+        page=_Page(suite),
+        style=Markup(style),
+        script=Markup(script),
+        script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
+    )
+
+
+@cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("pytest_torchtrace.report"),
         autoescape=True,
@@ -91,18 +103,12 @@ def render(suite: Suite) -> str:
         plural=plural,
         duration=duration,
         rank_label=rank_label,
-        ranks_to_name=ranks_to_name,
         compile_counts=compile_counts,
         problem=problem,
         highlighted=highlighted,
         timeline=_timeline,
     )
-    environment.globals.update(suite=suite, page=_Page(suite))
-    return environment.get_template("report.html").render(
-        style=Markup(style),
-        script=Markup(script),
-        script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
-    )
+    return environment.get_template("report.html")
 
 
 def _as_text(value: object) -> object:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from pytest_torchtrace.compare.findings import plural
 from pytest_torchtrace.report.alignment import unified
 from pytest_torchtrace.report.escaping import one_line, shortened
-from pytest_torchtrace.report.suite import SharedCause, SharedCost, Suite, compile_counts, duration, ranks_to_name
+from pytest_torchtrace.report.suite import SharedCause, SharedCost, Suite, compile_counts, duration, rank_label
 
 # GitHub refuses a comment of more than 65,536 characters. Counting bytes is safe however it counts them.
 MOST_BYTES = 60_000
@@ -34,7 +34,7 @@ def render(suite: Suite) -> str:
 
 
 def _tally(suite: Suite) -> list[str]:
-    if suite.source != "pytest":
+    if not suite.has_tests:
         return [_code(entry.result.test) for entry in suite.entries]
     counts = [f"{count:,} {status.replace('-', ' ')}" for status, count in suite.statuses.items() if count]
     parts = [f"{plural(len(suite.entries), 'test')}: {', '.join(counts)}."] if counts else []
@@ -46,10 +46,10 @@ def _tally(suite: Suite) -> list[str]:
 def _cause(cause: SharedCause, suite: Suite) -> str:
     found = cause.finding
     facts = [_code(str(found.place))] if found.place else []
-    facts += [ranks[:_WIDTH]] if (ranks := ranks_to_name(found)) else []
+    facts += [shortened(rank_label(found.ranks), _WIDTH)] if found.ranks else []
     facts += [f"in {found.count:,} places"] if found.count > 1 else []
     facts += [f"**{plural(len(cause.entries), 'test')}**"] if len(cause.entries) > 1 else []
-    facts += [_code(cause.entries[0].result.test)] if len(cause.entries) == 1 and suite.source == "pytest" else []
+    facts += [_code(cause.entries[0].result.test)] if len(cause.entries) == 1 and suite.has_tests else []
     blocks = ["  \n".join(filter(None, [f"**{found.severity.capitalize()}** {_code(found.title)}", " · ".join(facts)]))]
 
     lines = list(found.details)
@@ -59,7 +59,8 @@ def _cause(cause: SharedCause, suite: Suite) -> str:
     if lines:
         blocks.append(_fenced(lines, width=2 * _WIDTH))
     if found.diff and (changes := unified(found.diff)):
-        blocks.append(_folded(f"Diff of the {found.diff.subject}", _fenced(_capped(changes, _MOST_LINES), "diff")))
+        summary = "Diff" if found.diff.subject == "text" else f"Diff of the {found.diff.subject}"
+        blocks.append(_folded(summary, _fenced(_capped(changes, _MOST_LINES), "diff")))
     if len(cause.entries) > 1:
         tests = _capped([entry.result.test for entry in cause.entries], _MOST_ITEMS)
         blocks.append(_folded(f"The {len(cause.entries):,} tests", _fenced(tests)))
@@ -89,7 +90,7 @@ def _costs(suite: Suite) -> list[str]:
 def _cost(shared: SharedCost, suite: Suite) -> str:
     cost = shared.cost
     where = f" at {_code(str(cost.place))}" if cost.place else ""
-    tests = f" in {plural(len(shared.entries), 'test')}" if suite.source == "pytest" else ""
+    tests = f" in {plural(len(shared.entries), 'test')}" if suite.has_tests else ""
     return (
         f"- **{duration(shared.seconds)}**, {plural(shared.compiles, 'compile')}{tests}: "
         f"{cost.kind.replace('-', ' ')} in {_code(cost.function)}{where}: {_code(cost.reason)}"

@@ -22,7 +22,6 @@ Source = Literal["pytest", "show", "diff", "ranks"]
 STATUSES = ("failed", "passed", "written", "not-checked", "not-compiled")
 
 _Placed = TypeVar("_Placed", Finding, Cost, CompileRow)
-_NAMES_RANKS = re.compile(r"\branks? \d")
 _COUNT = re.compile(r"\b\d[\d,.]*\b(?: (\w+?)s?\b)?")
 
 
@@ -93,6 +92,11 @@ class Suite:
     costs: Sequence[SharedCost]
 
     @property
+    def has_tests(self) -> bool:
+        """False for one log or one pair of them. `diff` of two folders has a result for each test."""
+        return self.source == "pytest" or len(self.entries) > 1
+
+    @property
     def statuses(self) -> dict[str, int]:
         counts = Counter[str](entry.result.status for entry in self.entries)
         return {status: counts[status] for status in STATUSES}
@@ -121,7 +125,7 @@ class Suite:
         counts = Counter[str]()
         for entry in self.entries:
             counts.update(dict.fromkeys(entry.result.notices, 1))
-            if entry.result.borrowed:
+            if entry.result.borrowed and self.source == "pytest":
                 counts[f"compared with the snapshot of {entry.result.borrowed}, as this environment has none"] += 1
         return dict(counts.most_common())
 
@@ -135,8 +139,10 @@ class Suite:
             return compile_counts(self.compiles)
         if statuses["failed"]:
             return f"{plural(statuses['failed'], 'test')} failed"
-        if self.source != "pytest":
-            return "the ranks agree" if self.source == "ranks" else "no differences"
+        if self.source == "ranks":
+            return "the ranks agree"
+        if self.source == "diff":
+            return "no regressions" if any(entry.result.borrowed for entry in self.entries) else "no differences"
         if statuses["passed"]:
             return f"no findings in {plural(statuses['passed'], 'test')}"
         if statuses["written"]:
@@ -189,8 +195,7 @@ def rank_label(ranks: Sequence[int]) -> str:
 
 
 def ranks_to_name(found: Finding) -> str:
-    """The finding's ranks, unless its title has them already, as in a comparison of ranks."""
-    return "" if _NAMES_RANKS.search(found.title) else rank_label(found.ranks)
+    return rank_label(found.ranks)
 
 
 def with_relative_paths(result: Result, root: Path) -> Result:

@@ -18,7 +18,7 @@ def _scale(x, factor):
 
 
 @cache
-def _records(regressed):
+def records(regressed):
     import torch
 
     torch._dynamo.reset()
@@ -32,9 +32,9 @@ def _records(regressed):
 
 
 def good(path):
-    return write_log(_records(False), path)
+    return write_log(records(False), path)
 
 
 def regressed(path):
     """`_rotate` gains a graph break, and `_scale` two recompiles."""
-    return write_log(_records(True), path)
+    return write_log(records(True), path)

@@ -14,7 +14,7 @@ def job(folder, *writers):
 def test_it_names_the_rank_and_its_missing_collective(command, public_logs):
     run = command("ranks", public_logs / "multi_rank_schedule")
     assert run.status == 1
-    assert "rank 1 lacks reduce_scatter_tensor" in run.out
+    assert "rank 1: missing reduce_scatter_tensor" in run.out
     assert "collectives  ranks 0 and 2 | rank 1" in run.out
 
 

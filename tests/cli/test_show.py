@@ -61,7 +61,7 @@ def test_it_names_each_break_and_cause_once_with_its_line(command, log):
 @pytest.mark.parametrize(("rotate", "order"), [(1.0, ["_scale", "_rotate"]), (9.0, ["_rotate", "_scale"])])
 def test_rows_are_ranked_by_compile_time(command, tmp_path, rotate, order):
     seconds = {"0/0": rotate, "1/0": 0.5, "2/0": 1.0, "2/1": 2.0, "2/2": 4.0}
-    log = write_log(list(timed(logs._records(True), seconds)), tmp_path / "timed")
+    log = write_log(list(timed(logs.records(True), seconds)), tmp_path / "timed")
     assert re.findall(r"compiles +(\w+) ", command("show", log).out) == order
     costs = [(cost["function"], cost["seconds"]) for cost in valid(command("show", log, "--json").out)["costs"]]
     assert costs == [(function, {"_rotate": rotate + 0.5, "_scale": 6.0}[function]) for function in order]

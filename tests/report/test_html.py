@@ -102,6 +102,19 @@ def test_users_text_stays_text(show):
     assert page.text_content(".name") == MARKUP.split("\r")[0] + r"\r\x1b[2J\x9b\u202e\ud800"
 
 
+def test_a_test_far_down_a_long_report_is_as_whole_and_as_safe_as_the_first(show):
+    first = [result(f"a{number}", BREAK) for number in range(60)]
+    last = [replace(result_with_everywhere(MARKUP), test=name) for name in ("y", "z")]
+    page = show(first + last)
+    page.locator("#test-62 > summary").click()  # Its diffs are in the file only under the test before it.
+    page.locator("#test-62 .diff").nth(2).wait_for()
+    assert "<img src=x" in page.text_content("#test-62 .title")
+    assert page.locator("img").count() == 0
+
+    plain = show(first + last, java_script_enabled=False)
+    assert plain.locator("#test-61 .diff").count() == 3
+
+
 def test_it_reads_without_javascript_and_on_a_phone(show):
     results = [result("tests/" + "long" * 60, BREAK, CLONE), result("z", CLONE)]
     page = show(results, java_script_enabled=False, viewport={"width": 400, "height": 800})

@@ -42,7 +42,7 @@ def test_2000_failures_fit_a_comment_and_the_rest_is_counted():
 
 
 def test_long_and_wide_text_fits_a_comment():
-    results = [result_with_everywhere(f"t{n}" + "`" * 100 + "𝕩" * 5000) for n in range(40)]
+    results = [result_with_everywhere(f"t{n}" + "`" * 100 + "\N{FIRE}" * 5000) for n in range(40)]
     text = render(arrange(results, ROOT))
     assert len(text.encode()) < GITHUB_LIMIT
     assert text.count("<details>") == text.count("</details>") > 0

@@ -9,21 +9,27 @@ byId("theme").addEventListener("click", () => {
   root.dataset.theme = dark ? "light" : "dark";
 });
 
+function unpack(noscript) {
+  if (noscript) noscript.outerHTML = noscript.textContent;
+}
+
 // A diff that several tests share is in the file once, and is copied to a test when that is opened.
-function fillDiffs(parent) {
+function fill(parent) {
+  unpack(parent.querySelector("noscript"));
   for (const link of parent.querySelectorAll("[data-diff]")) {
-    const copy = byId(link.dataset.diff).cloneNode(true);
+    const id = link.dataset.diff;
+    if (!byId(id)) unpack([...document.querySelectorAll("noscript")].find((it) => it.textContent.includes(`id="${id}"`)));
+    const copy = byId(id).cloneNode(true);
     copy.removeAttribute("id");
     link.replaceWith(copy);
   }
 }
-document.addEventListener("toggle", (event) => event.target.open && fillDiffs(event.target), true);
-document.querySelectorAll("main > .card, .test[open]").forEach(fillDiffs);
+document.addEventListener("toggle", (event) => event.target.open && fill(event.target), true);
+document.querySelectorAll("main > .card, .test[open]").forEach(fill);
 
 let texts;
 function filter() {
-  texts ??= tests.map((test) =>
-    [...test.querySelectorAll(".name, .title, .place")].map((part) => part.textContent).join(" ").toLowerCase());
+  texts ??= tests.map((test) => `${test.querySelector(".name").textContent} ${test.dataset.causes ?? ""}`.toLowerCase());
   const words = byId("search").value.toLowerCase().split(/\s+/);
   const status = byId("status").value;
   let shown = 0;

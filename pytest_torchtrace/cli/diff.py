@@ -1,0 +1,128 @@
+"""`torchtrace diff`: the plugin's findings between two logs, snapshot files or folders of either."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Sequence
+
+from pytest_torchtrace.cli.arguments import DIFFERENT, FINE, CommandError
+from pytest_torchtrace.cli.common import overview_for_report, print_findings, publish
+from pytest_torchtrace.cli.schedules import compare_schedules
+from pytest_torchtrace.cli.sides import Side, Tests, read_side, tests_in
+from pytest_torchtrace.cli.terminal import Terminal
+from pytest_torchtrace.compare.artifacts import compare_artifact_snapshots
+from pytest_torchtrace.compare.findings import Finding, failing, plural
+from pytest_torchtrace.compare.kernels import compare_predicted
+from pytest_torchtrace.compare.snapshots import compare
+from pytest_torchtrace.report.results import Result
+
+_MOST_TESTS = 10
+
+
+def run(options: Namespace) -> int:
+    terminal = Terminal(options.color)
+    old, new = tests_in(options.old), tests_in(options.new)
+    if old and new and old.kind == new.kind:
+        results = _compare_folders(old, new, options, terminal)
+    else:
+        for path, tests in ((options.old, old), (options.new, new)):
+            if tests and tests.kind == "snapshots":
+                raise CommandError(f"{path} is a folder of snapshots: name one of its files, or two such folders")
+        sides = read_side(options.old, options, terminal), read_side(options.new, options, terminal)
+        results = [_result(f"{options.old} -> {options.new}", *sides, options)]
+    if not options.json:
+        _print(results, options, terminal)
+    publish(results, options, terminal)
+    return DIFFERENT if any(result.status == "failed" for result in results) else FINE
+
+
+def _compare_folders(old: Tests, new: Tests, options: Namespace, terminal: Terminal) -> list[Result]:
+    if len(old.paths) == len(new.paths) == 1:  # They are meant to be compared, whatever their names.
+        old = Tests(old.kind, dict(zip(new.paths, old.paths.values(), strict=True)))
+    results = []
+    for name in sorted(old.paths | new.paths):
+        if name in old.paths and name in new.paths:
+            sides = read_side(old.paths[name], options, terminal), read_side(new.paths[name], options, terminal)
+            results.append(_result(name, *sides, options))
+        else:
+            found = Finding("change", "only-one-side", f"only in {options.old if name in old.paths else options.new}")
+            results.append(Result(name, "failed" if failing([found], options.fail_on) else "passed", (found,)))
+    return results
+
+
+def _result(name: str, old: Side, new: Side, options: Namespace) -> Result:
+    borrowed = bool(old.torch and new.torch and old.torch != new.torch and old.whole and not options.all_facts)
+    findings = _findings(old, new, borrowed)
+    summary = overview_for_report(new.trace, options)
+    notices = [*_notices(old), *_notices(new)]
+    if borrowed:
+        notices.append(
+            f"OLD is of {_torch(old)} and NEW of {_torch(new)}, so only regressions in the facts that carry over "
+            "are reported; --all-facts compares everything"
+        )
+    if (
+        old.trace
+        and new.trace
+        and not any(side.trace.frames or side.trace.kernels for side in (old, new) if side.trace)
+    ):
+        notices.append(f"{name}: neither log has a compile, so there was nothing to compare")
+    if old.trace and new.trace and (old.predicted is None) != (new.predicted is None):
+        notices.append(f"{name}: only one log has predicted kernels, so those were not compared")
+    return Result(
+        name,
+        "failed" if failing(findings, options.fail_on) else "passed",
+        tuple(findings),
+        notices=tuple(dict.fromkeys(notices)),
+        borrowed=_torch(old) if borrowed else "",
+        overview=summary,
+    )
+
+
+def _notices(side: Side) -> list[str]:
+    texts = side.trace.notices if side.trace else ()
+    return [f"{side.path}: {text.removeprefix(f'{side.path.name}: ')}" for text in texts]
+
+
+def _torch(side: Side) -> str:
+    return "torch " + ".".join(map(str, side.torch or ()))
+
+
+def _findings(old: Side, new: Side, borrowed: bool) -> list[Finding]:
+    if old.artifact and new.artifact:
+        try:
+            return compare_artifact_snapshots(old.artifact, new.artifact)
+        except ValueError as error:
+            raise CommandError(f"{old.path} or {new.path} is damaged: {error}") from None
+    predictions = old.predicted is not None and new.predicted is not None
+    if not predictions and not (old.whole and new.whole):
+        raise CommandError(f"cannot compare {old.path}, which is {old.description}, with {new.path}, {new.description}")
+    findings = compare(old.whole.snapshot, new.whole, borrowed=borrowed) if old.whole and new.whole else []
+    if borrowed:
+        return findings
+    if old.trace and new.trace and not any(found.kind == "collectives" for found in findings):
+        findings += compare_schedules(old.trace, new.trace)
+    if predictions:
+        findings += compare_predicted(old.predicted, new.predicted, new.trace)
+    return findings
+
+
+def _print(results: Sequence[Result], options: Namespace, terminal: Terminal) -> None:
+    differing = sorted((result for result in results if result.findings), key=lambda result: not _regresses(result))
+    if not differing:
+        what = "regressions" if any(result.borrowed for result in results) else "differences"
+        terminal.line((f"torchtrace: no {what}", "green"), f" in {len(results):,} pairs" if len(results) > 1 else "")
+        return
+    if len(results) == 1:
+        print_findings(differing[0].findings, options, terminal)
+        return
+    shown = differing if options.verbose else differing[:_MOST_TESTS]
+    for result in shown:
+        terminal.line((f"==> {result.test} <==", "bold cyan"))
+        print_findings(result.findings, options, terminal)
+        terminal.line()
+    rest = f"; -v lists the other {len(differing) - len(shown):,}" if len(shown) < len(differing) else ""
+    terminal.line((f"differences in {len(differing):,} of {plural(len(results), 'pair')}", "bold"), rest)
+
+
+def _regresses(result: Result) -> bool:
+    return failing(result.findings, "regression")

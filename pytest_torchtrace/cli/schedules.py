@@ -1,0 +1,47 @@
+"""Inductor's order of collectives. A snapshot leaves it out, since a cache hit logs none, but two logs may both have it."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from pytest_torchtrace.compare.findings import Diff, Finding
+from pytest_torchtrace.compare.rank_steps import roles, schedule
+from pytest_torchtrace.trace.trace import Trace
+
+
+def compare_schedules(old: Trace, new: Trace) -> list[Finding]:
+    if len(old.ranks) <= 1 and len(new.ranks) <= 1:
+        return _compare(old, new, ())
+    return [
+        found
+        for rank, part in new.ranks.items()
+        if rank in old.ranks
+        for found in _compare(old.ranks[rank], part, (rank,))
+    ]
+
+
+def _compare(old: Trace, new: Trace, ranks: tuple[int, ...]) -> list[Finding]:
+    findings = []
+    earlier = roles(old)
+    for role, compile in roles(new).items():
+        before, after = schedule(earlier[role]) if role in earlier else None, schedule(compile)
+        if before is None or after is None:
+            continue
+        was, now = (tuple(str(step.key) for step in steps) for steps in (before, after))
+        if was == now:
+            continue
+        edits = {"gains": Counter(now) - Counter(was), "loses": Counter(was) - Counter(now)}
+        what = "; ".join(f"{verb} {', '.join(sorted(ops))}" for verb, ops in edits.items() if ops) or "changed order"
+        findings.append(
+            Finding(
+                "change" if edits["loses"] and not edits["gains"] else "regression",
+                "collectives",
+                f"{compile.function}: Inductor's schedule of collectives {what}",
+                (f"now  {', '.join(now) or 'nothing'}", f"was  {', '.join(was) or 'nothing'}"),
+                place=compile.place,
+                function=compile.function,
+                ranks=ranks,
+                diff=Diff("text", was, now),
+            )
+        )
+    return findings
