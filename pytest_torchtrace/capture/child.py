@@ -75,10 +75,15 @@ def follow_from_startup(settings: str, born: int) -> None:
         return
     sink = _attach(folders, born)
     follow_forks()
-    try:
-        from pytest_torchtrace.capture.session import start_in_child
+    _start_capture(sink, options)
 
-        start_in_child(options)
+
+def _start_capture(sink: _ToParents, options: dict[str, Any]) -> None:
+    try:
+        from pytest_torchtrace.capture.session import Capture, start_in_child
+
+        if not Capture._active:  # A fork inherits its parent's.
+            start_in_child(options)
     except Exception as error:  # It must not fail the child's `import torch`.
         sink.write(notice(f"a child process is traced with torch's own records only: {error!r}"))
 
@@ -94,10 +99,10 @@ def follow_forks() -> None:
 
 
 def _after_fork() -> None:
-    """The child inherits the capture, and only needs somewhere to write."""
-    folders, _ = read_settings(os.environ.get(VARIABLE))
+    folders, options = read_settings(os.environ.get(VARIABLE))
     if folders:
-        _attach(folders, time.time_ns())
+        # Skipping the build is set up for a whole run, so a fork has that already.
+        _start_capture(_attach(folders, time.time_ns()), {**options, "no_build": False})
 
 
 def _attach(folders: list[str], born: int) -> _ToParents:

@@ -14,8 +14,8 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 from pytest_torchtrace.capture.child import follow_forks, read_settings, stop_torch_logging_to
 from pytest_torchtrace.capture.child_startup import VARIABLE, after_torch_import
@@ -197,6 +197,17 @@ class Children:
             process = f"child {len(self._tails) + 1}"
             self._tails[name] = _Tail(os.path.join(folder.path, name), process, self._spool)
         return self._tails[name]
+
+
+@contextmanager
+def reporting_later(options: Mapping[str, object]) -> Iterator[None]:
+    """Workers that start in this block, as a shared fixture's pool does, report to the tests that then use them."""
+    children = Children()
+    children.start(options)
+    try:
+        yield
+    finally:
+        children.stop()
 
 
 def _unset_torch_trace(folder: _Folder) -> None:

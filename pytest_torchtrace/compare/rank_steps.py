@@ -122,9 +122,10 @@ def guarded_tensors(compile: Compile) -> list[Step] | None:
     steps = []
     for guard in compile.guards:
         if (tensor := guard.tensor) is not None:
+            grad = ", requiring grad" if tensor.requires_grad else ""
             text = (
                 f"{without_noise(guard.source)} of {compile.function} as {tensor.dtype}[{', '.join(tensor.shape)}] "
-                f"with stride ({', '.join(tensor.stride)}) on {tensor.device}{', requiring grad' * tensor.requires_grad}"
+                f"with stride ({', '.join(tensor.stride)}) on {tensor.device}{grad}"
             )
             steps.append(Step(text, text, guard.place or compile.place))
     return sorted(steps, key=lambda step: step.text) if compile.guards else None

@@ -1,4 +1,7 @@
-"""Several processes under the plugin. A fork costs no import of torch, so it stands in wherever it can."""
+"""Several processes under the plugin. A fork costs no import of torch, so it is used where it can be.
+
+examples/test_distributed.py covers spawn.
+"""
 
 import os
 import re
@@ -76,7 +79,6 @@ def test_only_rank_1_of_two_gloo_processes_recompiles(job, tmp_path):
     job.run("--torchtrace-update").assert_outcomes(passed=1)
     assert job.snapshots() == recorded
 
-    job.edit("test_job.py", '"fork"', '"spawn"')
     job.edit("job.py", *RECOMPILE)
     result = job.run("--torchtrace")
     result.assert_outcomes(failed=1)
@@ -126,6 +128,35 @@ def test_the_fake_process_group(job):
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(["*regression*rank 1*step recompiles*"])
     result.stdout.no_re_match_line(r".*ranks? [02]")
+
+
+def test_a_shared_fixtures_pool_works_for_each_test_and_its_warm_up_for_none(job):
+    job.write(
+        "test_pool.py",
+        """
+        import multiprocessing, pytest, torch
+
+        def double(x):
+            return x * 2
+
+        def work(times):
+            for _ in range(times):
+                torch._dynamo.reset()
+                torch.compile(double, backend="eager")(torch.ones(2))
+
+        @pytest.fixture(scope="module")
+        def pool():
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                pool.apply(work, [1])
+                yield pool
+
+        @pytest.mark.parametrize("times", [1, 2])
+        def test_pool(pool, torchtrace, times):
+            pool.apply(work, [times])
+            assert [bool(compile.frame) for compile in torchtrace.compiles] == [True] * times
+        """,
+    )
+    job.run().assert_outcomes(passed=2)
 
 
 TWO_TESTS = """
