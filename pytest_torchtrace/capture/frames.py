@@ -18,6 +18,7 @@ from pytest_torchtrace.trace.places import Place, original_name
 from pytest_torchtrace.trace.records import Record
 
 ANNOTATED = ("dynamo_start", "dynamo_graph_break_reason", "compilation_metrics")
+_USUAL_NAMES = ("fn", "func", "f", "function", "method", "wrapped")
 _WRAPPER_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
@@ -97,7 +98,7 @@ def _wrapped_by(code: CodeType, variables: Mapping[str, Any]) -> tuple[str, Any]
         return None
     closed_over = [(name, variables.get(name)) for name in code.co_freevars]
     callables = [(name, value) for name, value in closed_over if _is_module(value) or _code_of(value)]
-    usual = [(name, value) for name, value in callables if name in ("fn", "func", "f", "function", "method", "wrapped")]
+    usual = [(name, value) for name, value in closed_over if name in _USUAL_NAMES and callable(value)]
     return next(iter(usual if len(usual) == 1 else callables if len(callables) == 1 else ()), None)
 
 

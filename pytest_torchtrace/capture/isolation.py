@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import random
 import sys
 from dataclasses import dataclass
@@ -65,7 +66,8 @@ class RandomState:
         )
 
     def restore(self) -> None:
-        random.setstate(self.python)
+        if self.python is not None:
+            random.setstate(self.python)
         if self.torch is not None:
             sys.modules["torch"].default_generator.set_state(self.torch)
         if self.numpy is not None:
@@ -85,12 +87,17 @@ def seed() -> None:
         numpy.seed(SEED)
 
 
-def was_reseeded(since: RandomState) -> bool:
-    """Whether the user's code took the generators over. Only torch's can tell a seeding from a draw."""
+def taken_over(since: RandomState) -> RandomState:
+    """The generators that the user's code seeded. Only torch's can tell a seeding from a draw."""
     torch, now = _torch(), RandomState.current()
-    if torch and since.torch is not None and torch.initial_seed() != SEED:
-        return True
-    return bool(now.python != since.python or (since.numpy is not None and repr(now.numpy) != repr(since.numpy)))
+    seeded_torch = torch and since.torch is not None and torch.initial_seed() != SEED
+    used_numpy = since.numpy is not None and pickle.dumps(now.numpy) != pickle.dumps(since.numpy)
+    return RandomState(
+        now.python if now.python != since.python else None,
+        now.torch if seeded_torch else None,
+        now.numpy if used_numpy else None,
+        now.accelerator if seeded_torch else None,
+    )
 
 
 def import_torch() -> None:

@@ -48,6 +48,15 @@ def describe(entry: Breaks) -> str:
     return f"{reason} ({entry.id})" if entry.id else reason
 
 
+def hint_for_break(found: GraphBreak) -> str:
+    code, file = (found.place.code, found.place.file) if found.place else ("", "")
+    if code.startswith("assert ") and re.search(r"test[^/\\]*$", file):
+        return _ASSERT
+    if found.id in _HINTS:
+        return _HINTS[found.id]
+    return _LOGGING if re.search(r"\b(?:print|warn\w*|info|debug)\(", code) else found.hint
+
+
 def _key(entry: Breaks) -> tuple[str, str, str]:
     return entry.under or entry.function, entry.function, entry.id or entry.reason
 
@@ -66,11 +75,7 @@ def _new_positions(accepted: Sequence[str], codes: Sequence[str]) -> list[int]:
 
 def _new_break(entry: Breaks, position: int, found: GraphBreak | None) -> Finding:
     code, details = entry.at[position], []
-    hint = _HINTS.get(entry.id) or (found.hint if found else "")
-    if re.search(r"\b(?:print|warn\w*|info|debug)\(", code) and entry.id not in _HINTS:
-        hint = _LOGGING
-    elif code.startswith("assert ") and found and found.place and re.search(r"test[^/\\]*$", found.place.file):
-        hint = _ASSERT
+    hint = hint_for_break(found) if found else _HINTS.get(entry.id, "")
     if found is None:
         details += [f"    {code}"] * bool(code)
     else:

@@ -7,16 +7,17 @@ from collections.abc import Iterator, Sequence
 
 from pytest_torchtrace.compare.findings import Diff, Finding, Severity
 from pytest_torchtrace.compare.graphs import UNSTABLE_ORDER, UNSTABLE_VALUE
+from pytest_torchtrace.compare.hints import identity_hint
 from pytest_torchtrace.snapshot.arithmetic import same_but_for_rounding
-from pytest_torchtrace.snapshot.guards import ALTERNATIVES, describe_shape, describe_tensor, generic_source
+from pytest_torchtrace.snapshot.guards import ALTERNATIVES, EQUALS, describe_shape, describe_tensor, generic_source
 from pytest_torchtrace.snapshot.model import Guards
 from pytest_torchtrace.trace.compiles import Compile
 from pytest_torchtrace.trace.guards import DYNAMIC, Guard
 from pytest_torchtrace.trace.places import Place, innermost_user_place, is_framework
 from pytest_torchtrace.trace.tensors import parse_type
+from pytest_torchtrace.trace.trace import torch_version_in
 
 _NEW_VALUE = "each other value will compile again; if it changes, make it a tensor or keep it out of the compiled code"
-_NEW_IDENTITY = "each other object will compile again; read its fields instead of using id(), `is` or its hash"
 _SPECIALISED = "every other size will compile again; take the size from the input, not from a fixed-size value"
 _NOW_DYNAMIC = "if the code did not change: mark_dynamic on a tensor that tests share outlives the test that called it"
 # What each table of guards is about, and the category of its live guards.
@@ -79,8 +80,7 @@ def _compare_table(
     table: str, old: Guards, new: Guards, function: str, live: Compile | None, diff: Diff
 ) -> Iterator[Finding]:
     subject, category = _TABLES[table]
-    was: dict[str, str] = getattr(old, table)
-    now: dict[str, str] = getattr(new, table)
+    was, now = ({key: text.removeprefix(EQUALS) for key, text in getattr(side, table).items()} for side in (old, new))
     risky, added, changed = [], [], []
     for source, value in now.items():
         if same_but_for_rounding(was.get(source, f"not {value}"), value):
@@ -94,7 +94,9 @@ def _compare_table(
         else:
             added.append((f"new {subject} {name} ({value})", guard))
     if risky:
-        hint = _NEW_IDENTITY if table == "identity" else _NEW_VALUE
+        hint = _NEW_VALUE if table == "values" else ""
+        if table == "identity" and live and (first := risky[0][1]):
+            hint = identity_hint(first, torch_version_in(live.records))
         # Which of torch's own objects are guarded changes from release to release.
         portable = table == "values" and any(it and it.place and not is_framework(it.place.file) for _, it in risky)
         yield _grouped("regression", f"new-{category}-guard", function, risky, live, hint, diff, portable)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from itertools import islice, permutations
 
@@ -21,22 +22,30 @@ def in_new_names(old: CompileFacts, new: CompileFacts) -> CompileFacts:
     before, after = _variables(old), _variables(new)
     if before.keys() == after.keys() and old.arguments == new.arguments:
         return old
-    best, distance = old, _distance(old, new)
+    best, distance = old, math.inf
     for names in _guesses(old, new, before, after):
-        if distance == 0:
-            break
         renamed = _renamed(old, names)
         if (closer := _distance(renamed, new)) < distance:
             best, distance = renamed, closer
+        if distance == 0:
+            break
     return best
+
+
+def _by_position(old: CompileFacts, new: CompileFacts) -> Iterator[dict[str, str]]:
+    """An argument is known by its position, or else a swap of two operands would pass for a swap of their names."""
+    was, now = old.arguments.split(", "), new.arguments.split(", ")
+    if len(was) == len(now):
+        yield dict(zip(was, now, strict=True))
+    # After a break the arguments are the live variables, in the order in which they were first assigned.
+    if len(was) != len(now) or ("break" in new.role and set(was) == set(now)):
+        yield {}
 
 
 def _guesses(
     old: CompileFacts, new: CompileFacts, before: Mapping[str, list[str]], after: Mapping[str, list[str]]
 ) -> Iterator[dict[str, str]]:
-    positions = old.arguments.split(", "), new.arguments.split(", ")
-    by_position = dict(zip(*positions, strict=True)) if len(positions[0]) == len(positions[1]) else {}
-    for fixed in (by_position, {}):
+    for fixed in _by_position(old, new):
         kept = {name for name in before if name in after and name not in fixed and name not in fixed.values()}
         gone = [name for name in before if name not in fixed and name not in kept]
         come = [name for name in after if name not in fixed.values() and name not in kept]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from pytest_torchtrace.plugin.runner import Runner
 
 FIXTURES = frozenset({"torchtrace", "assert_artifact"})
+COMPILED_AT_START = pytest.StashKey[int]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -31,6 +33,7 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     config.addinivalue_line("markers", "no_torchtrace: do not trace this test")
     syrupy_support.register(config)
+    config.stash[COMPILED_AT_START] = _frames_compiled()
     # xdist's controller collects nothing, so it cannot wait to see whether a test needs the plugin.
     if options.is_asked_for(config) or getattr(config.option, "dist", "no") != "no":
         _runner(config)
@@ -41,6 +44,14 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     for item in items:
         if item.get_closest_marker("torchtrace") or not FIXTURES.isdisjoint(getattr(item, "fixturenames", ())):
             _runner(config).check_marker(item)
+
+
+def _frames_compiled() -> int:
+    if "torch._dynamo" not in sys.modules:
+        return 0
+    from pytest_torchtrace.capture.isolation import frames_compiled
+
+    return frames_compiled()
 
 
 def _runner(config: pytest.Config) -> Runner:

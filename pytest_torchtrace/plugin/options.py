@@ -49,5 +49,5 @@ def is_asked_for(config: pytest.Config) -> bool:
 def ini(config: pytest.Config, suffix: str) -> object:
     try:
         return config.getini(f"torchtrace{suffix}")
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, pytest.UsageError) as error:
         raise pytest.UsageError(f"torchtrace{suffix}: {error}") from None

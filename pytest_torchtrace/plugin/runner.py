@@ -12,11 +12,11 @@ import pytest
 
 from pytest_torchtrace.api import Failure, Trace
 from pytest_torchtrace.capture import isolation, listener
-from pytest_torchtrace.capture.children import Children
+from pytest_torchtrace.capture.children import Children, reporting_later
 from pytest_torchtrace.capture.session import Capture
 from pytest_torchtrace.compare.findings import Finding
 from pytest_torchtrace.compare.limits import Budget
-from pytest_torchtrace.plugin import FIXTURES, remote
+from pytest_torchtrace.plugin import COMPILED_AT_START, FIXTURES, remote
 from pytest_torchtrace.plugin.ledger import Ledger
 from pytest_torchtrace.plugin.orphans import Orphans
 from pytest_torchtrace.plugin.outcome import outcome_of
@@ -31,9 +31,11 @@ from pytest_torchtrace.snapshot.store import Store
 def switch_on(config: pytest.Config) -> Runner:
     settings = read_settings(config)
     store = remote.store_for(config, settings)
-    runner = Runner(settings, store)
+    runner = Runner(settings, store, config.stash[COMPILED_AT_START])
     config.pluginmanager.register(runner, "torchtrace-runner")
     config.add_cleanup(runner.close)
+    if settings.no_build:  # Also for what is compiled on import.
+        runner.start_run()
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(Ledger(config, settings, store), "torchtrace-ledger")
     if settings.compare:
@@ -46,7 +48,7 @@ class Failed(pytest.fail.Exception, AssertionError):  # type: ignore[misc]
 
 
 class Runner:
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: Settings, store: Store, compiled_at_start: int) -> None:
         self._settings = settings
         self._store = store
         self._defaults = Marker(settings.reset, settings.seed, Budget().over(settings.budget))
@@ -58,7 +60,7 @@ class Runner:
         self._running = False  # From the reset to the end of the call.
         self._in_call = False
         self._random_state: isolation.RandomState | None = None
-        self._compiled_before_collection = isolation.frames_compiled() if settings.trace_all else 0
+        self._compiled_before_collection = compiled_at_start
         self._warmed_on_import = False
 
     def check_marker(self, item: pytest.Item) -> None:
@@ -89,8 +91,6 @@ class Runner:
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         self._end()
         self._item, self._test = item, None
-        if self._settings.no_build:
-            self._start_run()
         names = {mark.name for node in item.listchain() for mark in node.own_markers}
         if "no_torchtrace" in names:
             return
@@ -108,7 +108,7 @@ class Runner:
         except SnapshotError:
             return False  # The verdict reports it.
 
-    def _start_run(self) -> None:
+    def start_run(self) -> None:
         if self._for_the_run is not None:
             return
         self._for_the_run = ExitStack()
@@ -121,7 +121,7 @@ class Runner:
             no_build.install(self._for_the_run)
 
     def _prepare(self, item: pytest.Item, marker: Marker, *, measure_everything: bool) -> None:
-        self._start_run()
+        self.start_run()
         settings = self._settings
         capture = Capture(
             measure_everything=measure_everything, target=settings.target, for_children=settings.for_children
@@ -161,8 +161,11 @@ class Runner:
             return (yield)
         seed = self._settings.seed and (test.marker.seed if test else self._settings.trace_all)
         with self._shared.setting_up(fixturedef, item, seed=seed, in_test=self._running):
-            if test is None or not self._running:
+            if test is None:
                 return (yield)
+            if not self._running:
+                with reporting_later(self._settings.for_children):  # A pool that it starts serves the tests.
+                    return (yield)
             # Asked for by name, in mid-test.
             with test.capture.paused():
                 result = yield
@@ -231,7 +234,7 @@ class Runner:
         is_ours = call.excinfo is not None and isinstance(call.excinfo.value, Failed)
         # A snapshot was recorded after the same reset, so the reset explains no difference from it.
         may_be_why = not is_ours or any(found.kind.startswith("budget") for found in test.findings)
-        if warming and test.marker.reset and test.capture.records and may_be_why:
+        if warming and test.marker.reset and may_be_why:
             lines.append(
                 f"Dynamo was reset before this test, which undid the warm-up by {' and '.join(warming)}.\n"
                 "To keep it, mark each test that shares it with @pytest.mark.torchtrace(reset=False)."

@@ -71,7 +71,8 @@ def read_settings(config: pytest.Config) -> Settings:
         root=root,
         snapshots=snapshots,
         compare=compare,
-        trace_all=compare or bool(option.torchtrace_dir or option.torchtrace_report or option.torchtrace_target),
+        trace_all=compare
+        or bool(budget or option.torchtrace_dir or option.torchtrace_report or option.torchtrace_target),
         update=update,
         prune=option.torchtrace_prune,
         fail_on=fail_on,

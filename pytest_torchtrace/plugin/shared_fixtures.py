@@ -41,10 +41,11 @@ class SharedFixtures:
         finally:
             if isolation.frames_compiled() not in (0, compiled):
                 self._warming.add(definition)
-            if seed and isolation.was_reseeded(start):
-                self._seeded[definition] = RandomState.current()
-            if seed and (in_test or definition not in self._seeded):
+            if seed:
+                self._seeded[definition] = isolation.taken_over(start)
                 outer.restore()
+                if not in_test:  # Tests that are not traced rely on it too.
+                    self._seeded[definition].restore()
 
 
 def _definitions(item: pytest.Item) -> list[Any]:

@@ -27,6 +27,8 @@ def judge(test: TracedTest) -> str:
         except SnapshotError as error:
             differences = [Finding("regression", "unusable-snapshot", *_in_sentences(error))]
             can_update = isinstance(error, DamagedSnapshot)
+    elif not test.marker.snapshot:
+        test.looked = not why_compilation_is_off()
     test.findings += [*limits, *differences]
     differs = failing(differences, test.settings.fail_on)
     if not limits and not differs:

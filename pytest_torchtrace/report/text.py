@@ -14,7 +14,7 @@ from pathlib import Path
 from pytest_torchtrace.compare.findings import SEVERITIES, Finding, plural
 from pytest_torchtrace.report.alignment import unified
 from pytest_torchtrace.report.escaping import one_line, shortened
-from pytest_torchtrace.report.suite import ranks_to_name
+from pytest_torchtrace.report.suite import rank_label
 from pytest_torchtrace.trace.places import Place
 
 MAX_LINES = 54  # pytest adds a heading and a summary line; together they stay under 60.
@@ -51,7 +51,7 @@ def render(
 
 
 def title_of(found: Finding) -> str:
-    ranks = f"{unnamed}: " if (unnamed := ranks_to_name(found)) else ""
+    ranks = f"{rank_label(found.ranks)}: " if found.ranks else ""
     return one_line(ranks + found.title + (f" (in {found.count:,} places)" if found.count > 1 else ""))
 
 

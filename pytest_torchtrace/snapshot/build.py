@@ -113,10 +113,7 @@ def _in_stable_order(frames: Sequence[Compile]) -> list[Compile]:
 
 
 def _describe(compile: Compile) -> tuple[CompileFacts, CanonicalGraph]:
-    graph = None
-    if (parsed := compile.graph) is not None:
-        graph = compile.read(compile.artifacts("dynamo_output_graph")[-1], lambda _: canonical_graph(parsed, compile))
-    graph = graph or CanonicalGraph()
+    graph = compile.derive("graph", lambda it: it.graph and canonical_graph(it.graph, it)) or CanonicalGraph()
     facts = CompileFacts(
         function=compile.function,
         role=_ROLES[compile.resumed, compile.is_recompile],
@@ -128,7 +125,7 @@ def _describe(compile: Compile) -> tuple[CompileFacts, CanonicalGraph]:
         subgraphs=describe_subgraphs(compile),
         splits=describe_splits(compile),
         collectives=tuple(map(describe_collective, compile.collectives)),
-        aten=describe_aten(compile),
+        aten=compile.derive("ATen ops", describe_aten),
         kernels=describe_kernels(compile),
         graph=graph.text,
     )

@@ -13,6 +13,7 @@ from pytest_torchtrace.trace.guards import Guard, TensorGuard
 from pytest_torchtrace.trace.noise import without_identities
 
 ALTERNATIVES = " | "
+EQUALS = "== "  # Without it, YAML would put a second pair of quotes round every string.
 _TABLES = {"value": "values", "length": "lengths", "type": "types", "identity": "identity"}
 _LONGEST_VALUE = 200
 # Every dynamic size has this one, since sizes 0 and 1 are always specialised.
@@ -44,8 +45,8 @@ def describe_guards(guards: Sequence[Guard]) -> Guards | None:
             entries[_TABLES[guard.category]].append((generic_source(guard), describe_value(guard)))
     tables = {table: _table(pairs) for table, pairs in entries.items()}
     return Guards(
-        values=tables["values"],
-        lengths=tables["lengths"],
+        values={source: EQUALS + value for source, value in tables["values"].items()},
+        lengths={source: EQUALS + value for source, value in tables["lengths"].items()},
         types={source: name for source, name in tables["types"].items() if source not in tables["identity"]},
         identity=tables["identity"],
         shapes=merge_shapes(filter(None, (describe_shape(guard) for guard in guards if guard.category == "shape"))),

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from pytest_torchtrace.trace import names
 from pytest_torchtrace.trace.breaks import GraphBreak, describe_break, parse_break
-from pytest_torchtrace.trace.collectives import Collective, collectives_in
+from pytest_torchtrace.trace.collectives import Collective, Phase, collectives_in
 from pytest_torchtrace.trace.graphs import Graph, parse_graph
 from pytest_torchtrace.trace.guards import Guard, as_tree, parse_guards
 from pytest_torchtrace.trace.noise import without_noise
@@ -156,6 +156,7 @@ class Compile:
                 fields = record.fields
                 for key, scale in (
                     ("entire_frame_compile_time_s", 1),
+                    ("dynamo_cumulative_compile_time_us", 1e-6),
                     ("duration_us", 1e-6),
                     ("inductor_compile_time_s", 1),
                 ):
@@ -261,9 +262,10 @@ class Compile:
     @cached_property
     def saved(self) -> Sequence[Saved] | None:
         """None where AOTAutograd did not run."""
-        if self.aten_forward is None:
-            return None
-        return saved_for_backward(self.aten_forward, self.aten_backward, self.symbols) if self.aten_backward else []
+        forward, backward = self.aten_forward, self.aten_backward
+        if forward is None or backward is None:
+            return None if forward is None else []
+        return self.derive("saved tensors", lambda _: saved_for_backward(forward, backward, self.symbols))
 
     @property
     def saved_bytes(self) -> int | None:
@@ -272,9 +274,10 @@ class Compile:
 
     @cached_property
     def collectives(self) -> Sequence[Collective]:
-        forward, backward = self.aten_forward or self.graph, self.aten_backward
-        found = collectives_in(forward, "forward", self.rank) if forward else []
-        return found + (collectives_in(backward, "backward", self.rank) if backward else [])
+        def find(graph: Graph | None, phase: Phase) -> list[Collective]:
+            return self.derive("collectives", lambda _: collectives_in(graph, phase, self.rank) if graph else []) or []
+
+        return find(self.aten_forward or self.graph, "forward") + find(self.aten_backward, "backward")
 
     @cached_property
     def cache(self) -> Literal["hit", "miss", "bypass"] | None:
@@ -307,13 +310,13 @@ class Compile:
     def kernels(self) -> Sequence[Kernel]:
         from pytest_torchtrace.trace.kernels import kernels_of
 
-        return self._derive("kernels", kernels_of)
+        return self.derive("kernels", kernels_of) or []
 
     @cached_property
     def subgraphs(self) -> Sequence[Subgraph]:
         from pytest_torchtrace.trace.subgraphs import subgraphs_of
 
-        return self._derive("subgraphs", subgraphs_of)
+        return self.derive("subgraphs", subgraphs_of) or []
 
     @cached_property
     def cause(self) -> Cause | None:
@@ -322,12 +325,13 @@ class Compile:
 
         return cause_of(self) if self.is_recompile else None
 
-    def _derive(self, what: str, derive: Callable[[Compile], Sequence[T]]) -> Sequence[T]:
+    def derive(self, what: str, derive: Callable[[Compile], T]) -> T | None:
+        """Like `read`, for facts that come from several records or from lines that are parsed late."""
         try:
             return derive(self)
         except ValueError as error:
             self.shared.problems[f"could not read the {what} of {self.function}: {error}"] = None
-            return []
+            return None
 
     @cached_property
     def _last_attempt(self) -> int:

@@ -7,11 +7,10 @@ import re
 _PATH = re.compile(
     r"(?:(?<![\w.:/\\>)\]*])(?:\.{0,2}/|[A-Za-z]:\\+))(?:[^\s'\"/\\:,()\[\]]+[/\\]+)+([^\s'\"/\\:,()\[\]]*)"
 )
+_DECIMAL = re.compile(r"(_|[\w\]]\[|id[=(:] ?|_id\([^()]*, )?(?<![\d.])(\d{10,15})(?![\d.])")
 _IDENTITIES = (
     (re.compile(r"\x1b\[[0-9;]*m"), ""),
     (re.compile(r"\b0x[0-9a-fA-F]{8,16}\b"), "<address>"),
-    # Heap addresses in decimal. A round number of that size is the user's own constant.
-    (re.compile(r"(?<![\d.])(?!\d*0000(?!\d))\d{12,15}(?![\d.])"), "<address>"),
     (re.compile(r"[0-9a-f]{8}([-_])(?:[0-9a-f]{4}\1){3}[0-9a-f]{12}"), "<uuid>"),
     (re.compile(r"<(class|enum) '(?:[\w.<>]+\.)?(\w+)'>"), r"<\1 '\2'>"),
     (re.compile(r"<(?:[\w.]|<locals>)+\.(\w+) object at "), r"<\1 object at "),
@@ -41,9 +40,18 @@ def without_identities(text: str) -> str:
     """Drops addresses, folders and torch's counters. Safe on code, whose other numbers all matter."""
     if "/" in text or "\\" in text:
         text = _PATH.sub(r"<path>/\1", text)
+    text = _DECIMAL.sub(_address, text)
     for pattern, replacement in _IDENTITIES:
         text = pattern.sub(replacement, text)
     return text
+
+
+def _address(match: re.Match[str]) -> str:
+    """Away from the places where torch puts one, a number must look just like an address: most are constants."""
+    place, number = match[1] or "", int(match[2])
+    is_round = number % 2**20 == 0 or number % 10**4 == 0
+    is_address = number % 8 == 0 and not is_round and (place or 2**46 <= number < 2**48)
+    return f"{place}<address>" if is_address else match[0]
 
 
 def without_noise(text: str) -> str:

@@ -156,19 +156,20 @@ class Trace:
     @property
     def torch_version(self) -> tuple[int, int] | None:
         """The major and minor version that wrote the trace. Logs from before 2.9 do not say."""
-        return self._view("version", self._find_version)
+        return self._view("version", lambda: torch_version_in(self._records))
 
-    def _find_version(self) -> tuple[int, int] | None:
-        for record in self._records:
-            if record.name in (names.FRAME, "torch_version"):
-                text = record.text
-            elif record.kind == "compilation_metrics" and "pytorch_version" in record.fields:
-                text = f'torch_version": "{record.fields["pytorch_version"]}'
-            else:
-                continue
-            if match := re.search(r'torch_version": "(\d{1,4})\.(\d{1,4})', text):
-                return int(match[1]), int(match[2])
-        return None
+
+def torch_version_in(records: Sequence[Record]) -> tuple[int, int] | None:
+    for record in records:
+        if record.name in (names.FRAME, "torch_version"):
+            text = record.text
+        elif record.kind == "compilation_metrics" and "pytorch_version" in record.fields:
+            text = f'torch_version": "{record.fields["pytorch_version"]}'
+        else:
+            continue
+        if match := re.search(r'torch_version": "(\d{1,4})\.(\d{1,4})', text):
+            return int(match[1]), int(match[2])
+    return None
 
 
 def _message(record: Record) -> str:
