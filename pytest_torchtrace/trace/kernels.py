@@ -153,10 +153,10 @@ def _program(code: OutputCode, compile: Compile, builds: list[Built], predicted:
     by_source: dict[str, list[Built]] = {}
     for built in builds:
         if built.build.predicted == predicted:
-            by_source.setdefault(built.build.source.strip(), []).append(built)
+            by_source.setdefault(_statements(built.build.source), []).append(built)
     kernels = tuple(
         dataclasses.replace(
-            _defined_kernel(definition, by_source.get(definition.source, [])),
+            _defined_kernel(definition, by_source.get(_statements(definition.source), [])),
             name=definition.name,
             generated=not definition.hand_written,
             predicted=predicted,
@@ -174,6 +174,11 @@ def _program(code: OutputCode, compile: Compile, builds: list[Built], predicted:
         if calls[definition.name]
     )
     return Program(code.phase, kernels, code.outside_calls, predicted)
+
+
+def _statements(source: str) -> str:
+    """Triton's copy of a function and the one in the output code end at different comments."""
+    return "\n".join(line for line in map(str.strip, source.splitlines()) if line and not line.startswith("#"))
 
 
 def _defined_kernel(definition: Definition, builds: list[Built]) -> Kernel:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 STAGES = ("ttir", "ttgir", "llir", "ptx", "amdgcn")
 
-_OP = re.compile(r'^\s*(?:%[^=\n]+= )?"?(?:tt|arith|math|scf|cf|ttg|ttng|gpu)\.(\w+)', re.MULTILINE)
+_OP = re.compile(r'^\s*(?:%[^=\n]+= )?"?(?:tt|arith|math|scf|cf|ttg|ttng|gpu)\.(\w+)(?![\w.])', re.MULTILINE)
 # They cost nothing by themselves, and come and go with the way in which an address is spelled.
 _FREE = frozenset({"constant", "func", "return", "yield", "splat", "addptr", "broadcast", "expand_dims", "make_range"})
 _PTX_ACCESS = re.compile(r"\b(ld|st)(?:\.\w+)*?\.global[\w.:]*?(?:\.v(\d))?\.[bsuf](\d+)\s")

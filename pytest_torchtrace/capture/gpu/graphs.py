@@ -135,7 +135,9 @@ def _warm_up() -> None:
     """Work that does not depend on the target is done here once, and not in every copy of the process."""
     for module in ("codegen.triton", "codegen.cuda_combined_scheduling", "runtime.triton_heuristics", "scheduler"):
         importlib.import_module(f"torch._inductor.{module}")
+    importlib.import_module("triton.compiler.code_generator")
     importlib.import_module("triton.runtime.cache").triton_key()
+    importlib.import_module("torch._inductor.codecache").torch_key()
 
 
 def _calls(gm: Any, wanted: Callable[[str], bool]) -> bool:

@@ -1,0 +1,20 @@
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+from pytest_torchtrace.api import Trace
+from pytest_torchtrace.capture import gpu, no_build
+from pytest_torchtrace.capture.session import Capture
+
+
+@contextmanager
+def predicting(target="h100", *, build=False):
+    """A capture under a target. Most tests look at GPU code only, so the CPU's is not built."""
+    torch.compiler.reset()
+    capture = Capture(target=gpu.resolve_target(target))
+    with ExitStack() as undo:
+        if not build:
+            no_build.install(undo)
+        capture.start()
+        undo.callback(capture.stop)
+        yield Trace(capture.records, capture.refresh)

@@ -1,0 +1,63 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import pytest_torchtrace
+from pytest_torchtrace.snapshot.kernels import architecture
+from pytest_torchtrace.trace.kernel_names import fused_ops
+from pytest_torchtrace.trace.kernels import outside_calls_of
+from pytest_torchtrace.trace.output_code import parse_output_code
+from pytest_torchtrace.trace.triton_ir import access_widths
+
+OPS = "add mul _to_copy _softmax _log_softmax_backward_data native_layer_norm_backward ones_like gelu_backward t view"
+FRAGMENTS = ["def call(args):\n", "    k(a)\n", "k = async_compile.triton('k', '''", "''')\n", "'signature': {1: 2}"]
+FRAGMENTS += ["(9,): [['tt.divisibility'", "k = async_compile.cpp()\n", "CppWrapperCodeCache", "    aten.x.y()\n", "\r"]
+
+
+@given(st.sets(st.sampled_from(OPS.split())), st.integers(0, 999))
+def test_a_name_splits_into_the_ops_that_it_was_made_of(ops, counter):
+    assert fused_ops("_".join(["cpp_fused", *sorted(ops), str(counter)])) == tuple(sorted(ops))
+
+
+@given(st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=5)).map("".join))
+def test_any_text_is_parsed_or_refused(text):
+    try:
+        code = parse_output_code(text)
+    except ValueError as error:
+        assert "output code" in str(error)
+    else:
+        assert set(code.kernel_calls) <= set(code.definitions)
+
+
+def test_widths_of_each_kind_of_access():
+    ptx = """
+        @%p1 ld.global.L1::evict_last.v4.b32 { %r1, %r2, %r3, %r4 }, [ %rd1 + 0 ];
+        ld.global.nc.u8 %rs1, [%rd2];
+        ld.param.b64 %rd1, [kernel_param_0];
+        cp.async.cg.shared.global [ %r5 + 0 ], [ %rd3 + 0 ], 0x10, %r6;
+        st.shared.b32 [%r7], %r1;
+        st.global.v2.b16 [ %rd4 + 0 ], { %rs1, %rs2 };
+    """
+    assert access_widths({"ptx": ptx}) == ({128: 2, 8: 1}, {32: 1})
+    amdgcn = "global_load_dwordx4 v\nbuffer_load_ushort v\nglobal_store_b64 v\ns_load_dword s\n"
+    assert access_widths({"amdgcn": amdgcn}) == ({128: 1, 16: 1}, {64: 1})
+
+
+@pytest.mark.parametrize(
+    ("log", "chip", "fuses", "outside"),
+    [
+        ("simple.log", "sm90", [("native_dropout",), ("baz", "gelu", "native_dropout")], ["randint", "test.baz"]),
+        ("autotune_with_compile_id.log", "sm80", [("mul",)], []),
+        (
+            "inductor_provenance_jit_cuda_log.txt",
+            "sm80",
+            [("addmm", "relu", "sigmoid"), ("mul",), ("addmm", "gelu")],
+            ["mm", "mm"],
+        ),
+    ],
+)
+def test_triton_kernels_are_read_from_real_gpu_logs(public_logs, log, chip, fuses, outside):
+    trace = pytest_torchtrace.load(public_logs / log)
+    assert [kernel.fuses for kernel in trace.kernels] == fuses
+    assert (architecture(trace), outside_calls_of(trace.compiles[0])) == (chip, outside)
+    assert all(kernel.signature["xnumel"] == "i32" and kernel.aligned for kernel in trace.kernels)
