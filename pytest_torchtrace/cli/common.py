@@ -15,7 +15,7 @@ from pytest_torchtrace.cli.arguments import CommandError
 from pytest_torchtrace.cli.terminal import SEVERITY_STYLES, Terminal
 from pytest_torchtrace.compare.findings import Finding
 from pytest_torchtrace.report import json_report
-from pytest_torchtrace.report.annotations import annotations
+from pytest_torchtrace.report.annotations import annotations as workflow_commands
 from pytest_torchtrace.report.files import write_report
 from pytest_torchtrace.report.overview import overview
 from pytest_torchtrace.report.results import Result
@@ -69,7 +69,7 @@ def publish(results: Sequence[Result], options: Namespace, terminal: Terminal, *
     if options.json:
         terminal.block(json_report.dumps(json_report.document(arrange(results, root, options.command)) | more_json))
     elif os.environ.get("GITHUB_ACTIONS") == "true":
-        for line in annotations(results, root, options.command):
+        for line in workflow_commands(results, root, options.command):
             terminal.block(line)
     for path in options.report:
         try:

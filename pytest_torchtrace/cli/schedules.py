@@ -1,4 +1,4 @@
-"""Inductor's order of collectives. A snapshot leaves it out, since a cache hit logs none, but two logs may both have it."""
+"""Inductor's order of collectives. A cache hit logs none, so a snapshot leaves it out, but two logs may have it."""
 
 from __future__ import annotations
 

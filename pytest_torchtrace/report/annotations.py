@@ -1,7 +1,5 @@
 """Findings as GitHub Actions workflow commands, which put them on the user's lines in a pull request."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +13,7 @@ from pytest_torchtrace.trace.places import is_installed
 _MOST_ANNOTATIONS = 50  # GitHub keeps no more for one job.
 _MOST_LINES = 8
 _MOST_TESTS = 3
+_WIDTH = 200
 
 
 def annotations(results: Sequence[Result], root: Path, source: Source = "pytest") -> list[str]:
@@ -42,8 +41,11 @@ def _command(cause: SharedCause, root: Path, workspace: Path, source: Source) ->
     if source == "pytest":
         tests = [entry.result.test for entry in cause.entries]
         lines += [f"in {plural(len(tests), 'test')}:", *tests[:_MOST_TESTS], *(["..."] * (len(tests) > _MOST_TESTS))]
+    if command := cause.entries[0].result.update_command:
+        own = len(cause.entries) == 1 and len(command) < _WIDTH and command.isprintable()
+        lines.append(f"Intended? {command if own else 'pytest --torchtrace-update'}")
 
-    message = "%0A".join(_escaped(shortened(line, 300)) for line in lines)
+    message = "%0A".join(_escaped(shortened(line, 2 * _WIDTH)) for line in lines)
     listed = ",".join(
         f"{name}={_escaped(value).replace(':', '%3A').replace(',', '%2C')}" for name, value in properties.items()
     )

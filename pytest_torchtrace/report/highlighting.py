@@ -10,7 +10,7 @@ from markupsafe import Markup, escape
 from pygments.lexer import Lexer, RegexLexer
 from pygments.lexers.python import PythonLexer
 from pygments.lexers.special import TextLexer
-from pygments.token import Comment, Keyword, Name, Number, String, Text
+from pygments.token import Comment, Keyword, Name, Number, String, Text, is_token_subtype
 
 from pytest_torchtrace.report.alignment import align
 from pytest_torchtrace.report.escaping import one_line, shortened
@@ -59,7 +59,7 @@ def highlighted_pair(old: str, new: str, language: Language) -> tuple[Markup, Ma
 def _words(line: str, language: Language) -> tuple[_Word, ...]:
     words: list[_Word] = []
     for _, token, text in _LEXERS[language].get_tokens_unprocessed(shortened(one_line(line), _WIDTH)):
-        style = next((style for family, style in _CLASSES if token in family), "")
+        style = next((style for family, style in _CLASSES if is_token_subtype(token, family)), "")
         words += [(style, word) for word in _WORDS.findall(text)]
     return tuple(words)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import hashlib
 import tokenize
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -21,12 +20,11 @@ from pytest_torchtrace.report.changed_graph import changed_parts
 from pytest_torchtrace.report.escaping import printable, shortened
 from pytest_torchtrace.report.highlighting import highlighted
 from pytest_torchtrace.report.layout import Drawing, lay_out
-from pytest_torchtrace.report.overview import CompileRow
 from pytest_torchtrace.report.side_by_side import Table, side_by_side
 from pytest_torchtrace.report.suite import Suite, compile_counts, duration, problem, rank_label
+from pytest_torchtrace.report.timeline import timeline
 from pytest_torchtrace.trace.places import Place
 
-_MOST_BARS = 300
 _MOST_LETTERS = 2000
 
 
@@ -37,13 +35,6 @@ class _Shown:
     number: int
     table: Table | None = None
     drawings: Sequence[tuple[Drawing, int, int]] = ()  # With how often it occurs, and the edits left out of it.
-
-
-@dataclass(frozen=True)
-class _Timeline:
-    bars: list[tuple[CompileRow, float, float]]  # With its left edge and its width, in percent.
-    seconds: float
-    left_out: int
 
 
 class _Page:
@@ -106,7 +97,7 @@ def _template() -> jinja2.Template:
         compile_counts=compile_counts,
         problem=problem,
         highlighted=highlighted,
-        timeline=_timeline,
+        timeline=timeline,
     )
     return environment.get_template("report.html")
 
@@ -126,15 +117,3 @@ def _read(root: Path, file: str) -> list[str]:
             return [line.rstrip() for line in stream]
     except (OSError, SyntaxError, ValueError):
         return []
-
-
-def _timeline(rows: Sequence[CompileRow]) -> _Timeline:
-    seconds = max(row.start + row.seconds for row in rows) or 1.0
-    # With too many to draw, each rank keeps its first ones.
-    by_rank: dict[int | None, list[CompileRow]] = defaultdict(list)
-    for row in rows:
-        by_rank[row.rank].append(row)
-    share = len(rows) if len(rows) <= _MOST_BARS else max(_MOST_BARS // len(by_rank), 1)
-    shown = [row for rank in sorted(by_rank, key=lambda rank: rank or 0) for row in by_rank[rank][:share]][:_MOST_BARS]
-    bars = [(row, round(100 * row.start / seconds, 2), round(100 * row.seconds / seconds, 2)) for row in shown]
-    return _Timeline(bars, seconds, len(rows) - len(shown))

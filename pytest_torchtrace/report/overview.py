@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from pytest_torchtrace.compare.breaks import hint_for_break
 from pytest_torchtrace.compare.hints import hint_for
 from pytest_torchtrace.trace.places import Place
 
@@ -125,7 +126,7 @@ def _break_costs(frames: Sequence[Compile]) -> tuple[Cost, ...]:
     costs = []
     for site, found in first.items():
         reason = f"{found.reason} ({found.id})" if found.id else found.reason
-        costs.append(_cost("graph-break", found.function, reason, found.hint, found.place, charged[site]))
+        costs.append(_cost("graph-break", found.function, reason, hint_for_break(found), found.place, charged[site]))
     return _ranked(costs)
 
 

@@ -194,10 +194,6 @@ def rank_label(ranks: Sequence[int]) -> str:
     return f"rank{'s' if len(ranks) > 1 else ''} {', '.join(parts)}" if ranks else ""
 
 
-def ranks_to_name(found: Finding) -> str:
-    return rank_label(found.ranks)
-
-
 def with_relative_paths(result: Result, root: Path) -> Result:
     """For a result that leaves this machine: a remote worker's root directory is not the controller's."""
     entry = _entry(0, result, root)

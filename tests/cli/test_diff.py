@@ -93,7 +93,7 @@ def test_a_collective_that_only_the_schedule_lost_is_found(command, public_logs)
     _, one, two = sorted((public_logs / "multi_rank_schedule").iterdir())
     run = command("diff", two, one)
     assert run.status == 1
-    assert "loses reduce_scatter_tensor" in run.out
+    assert "schedule of collectives loses reduce_scatter_tensor" in run.out
 
 
 def test_a_damaged_snapshot_and_a_mismatched_pair_are_refused(command, tmp_path):

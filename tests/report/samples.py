@@ -49,7 +49,8 @@ OVERVIEW = Overview(
 
 # Text that would act on a page, a comment, a workflow or a terminal if it were not escaped.
 MARKUP = (
-    "</script></noscript></title></pre><img src=x onerror=\"document.title='run'\"> {{ 7*7 }} ``` `a` | **b** [c](d) @e [red]f"
+    "</script></noscript></title></pre><img src=x onerror=\"document.title='run'\"> {{ 7*7 }}"
+    " ``` `a` | **b** [c](d) @e [red]f"
     "\n::error::g\r\x1b[2J\x9b\u202e\ud800"
 )
 

@@ -19,6 +19,11 @@ def test_a_cause_is_one_annotation_on_its_line():
     ]
 
 
+def test_it_ends_with_the_command_that_accepts_the_finding():
+    (line,) = annotations([result("a", BREAK, update_command="pytest --torchtrace-update a")], ROOT)
+    assert line.endswith("%0AIntended? pytest --torchtrace-update a")
+
+
 def test_only_a_regression_that_fails_is_an_error():
     results = [result("a", BREAK, status="passed"), result("b", CLONE, replace(CLONE, severity="improvement"))]
     assert [line.split()[0] for line in annotations(results, ROOT)] == ["::warning", "::warning", "::notice"]
