@@ -51,6 +51,8 @@ def dumps(document: msgspec.Struct) -> str:
     """The text of a snapshot file. Raises `SnapshotError` rather than give text that `loads` would refuse."""
     too_deep = f"The snapshot would nest more than {MAX_DEPTH} levels deep, which is the limit."
     try:
+        # msgspec omits a default by identity, and Python 3.10 can make an empty tuple that is not `()`.
+        document = msgspec.convert(msgspec.to_builtins(document), type(document))
         data = {"format": FORMAT, **msgspec.to_builtins(document), _LAST_KEY: True}
     except RecursionError:
         raise SnapshotError(too_deep) from None

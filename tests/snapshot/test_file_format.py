@@ -64,6 +64,10 @@ def test_text_is_never_taken_for_structure(graph):
     assert read(dumps(Document(graph=graph))).graph == graph
 
 
+def test_an_empty_field_is_left_out_however_it_was_made():
+    assert dumps(Document(shape=tuple(size for size in ()))) == "format: 1\ncomplete: true\n"
+
+
 def test_a_value_used_twice_is_written_twice():
     shared = ["a"]
     assert read(dumps(Document(data=[shared, shared]))).data == [["a"], ["a"]]
