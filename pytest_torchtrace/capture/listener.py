@@ -46,7 +46,7 @@ def _is_reader(handler: logging.Handler) -> bool:
 
 
 @cache
-def _listening(original: type[logging.Logger]) -> type[logging.Logger]:
+def _listening(original: Any) -> type[logging.Logger]:
     return type(original.__name__, (_Listening, original), {"unswapped": original})
 
 
@@ -60,7 +60,7 @@ def hold() -> None:
     global _holders
     _holders += 1
     if _holders == 1:
-        _logger().__class__ = _listening(type(_logger()))
+        _logger().__class__ = _listening(_logger().__class__)
 
 
 def release() -> None:

@@ -43,8 +43,11 @@ def switch_on(config: pytest.Config) -> Runner:
     return runner
 
 
-class Failed(pytest.fail.Exception, AssertionError):  # type: ignore[misc]
+class Failed(pytest.fail.Exception, AssertionError):  # type: ignore[misc, name-defined]
     """Shown without a traceback, and still what `xfail(raises=AssertionError)` expects."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, pytrace=False)
 
 
 class Runner:
@@ -204,7 +207,7 @@ class Runner:
             if not test.spoiled and (message := _judged(test)):
                 test.failed = True
                 try:
-                    raise Failed(message, pytrace=False)
+                    raise Failed(message)
                 except Failed:
                     call.excinfo = pytest.ExceptionInfo.from_current()
 

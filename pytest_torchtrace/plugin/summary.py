@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_torchtrace.capture.versions import running_torch
-from pytest_torchtrace.compare.findings import plural
+from pytest_torchtrace.compare.findings import Finding, plural
 from pytest_torchtrace.compare.hints import inlining_advice
 from pytest_torchtrace.plugin.settings import Settings
 from pytest_torchtrace.report.escaping import one_line, shortened
@@ -73,8 +73,11 @@ def _lines(totals: Totals, settings: Settings) -> Iterator[str]:
 
 
 def _tolerated(results: Sequence[Result], settings: Settings) -> list[str]:
+    def where(found: Finding) -> str:
+        return f"  {shown_place(found.place, settings.root)}" if found.place else ""
+
     return [
-        f"{found.severity}  {title_of(found)}  {shown_place(found.place, settings.root) if found.place else ''}  ({result.test})"
+        f"{found.severity}  {title_of(found)}{where(found)}  ({result.test})"
         for result in results
         if result.status == "passed"
         for found in result.findings

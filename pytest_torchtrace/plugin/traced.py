@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -57,7 +58,8 @@ class TracedTest:
     @property
     def update_command(self) -> str:
         target = self.settings.for_children["target"]
-        node = self.item.config.cwd_relative_nodeid(self.item.nodeid)
+        file = os.path.relpath(self.item.path, self.item.config.invocation_params.dir).replace(os.sep, "/")
+        node = "".join([file, *self.item.nodeid.partition("::")[1:]])
         if getattr(self.item.config.option, "loadgroup", False) and node.rfind("@") > node.rfind("]"):
             node = node.rpartition("@")[0]
         return command_line(["pytest", "--torchtrace-update", *[f"--torchtrace-target={target}"] * bool(target), node])

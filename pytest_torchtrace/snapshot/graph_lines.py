@@ -12,9 +12,8 @@ from pytest_torchtrace.trace.sources import rename_roots
 
 _LINE = re.compile(r"( *)(?:(%?\w+) = )?(.*?)(?:  # ([^'\"#]*))?", re.DOTALL)
 _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_OPERAND = re.compile(
-    rf"{_STRING}|<[\w ']+>|(?<![\w.])(%\w+|[^\W\d]\w*(?:\.\w+\b(?!\()|\.values\(\)|\[(?:\*|\d+|'[^']*')\])*)(?![\w(]|=(?!=)| = )"
-)
+_SOURCE = r"[^\W\d]\w*(?:\.\w+\b(?!\()|\.values\(\)|\[(?:\*|\d+|'[^']*')\])*"
+_OPERAND = re.compile(rf"{_STRING}|<[\w ']+>|(?<![\w.])(%\w+|{_SOURCE})(?![\w(]|=(?!=)| = )")
 _CONSTANTS = ("torch", "None", "True", "False", "Ellipsis", "inf", "nan", "math", "operator", "return", "subgraph")
 
 

@@ -202,7 +202,7 @@ class Compile:
         if own and is_framework(own.file):
             # The stack also holds the callers of the compiled frame. A break in torch's own code is not theirs.
             inside = takewhile(lambda it: (it.file, it.function) != (own.file, own.function), reversed(found.stack))
-            if found.place not in inside:
+            if all(place != found.place for place in inside):
                 return self.function
         return (self.qualified(found.place) if found.place else "") or self.function
 

@@ -9,10 +9,11 @@ from pytest_torchtrace.trace.graphs import Graph, Node, short_op
 from pytest_torchtrace.trace.places import Place
 from pytest_torchtrace.trace.tensors import TensorType
 
-VIEWS = frozenset(
-    "_reshape_alias _unsafe_view alias as_strided chunk detach diagonal expand narrow permute select slice split "
-    "split_with_sizes squeeze t transpose unbind unfold unsqueeze view view_as_complex view_as_real".split()
-)
+VIEWS = {
+    "_reshape_alias", "_unsafe_view", "alias", "as_strided", "chunk", "detach", "diagonal", "expand", "narrow",
+    "permute", "select", "slice", "split", "split_with_sizes", "squeeze", "t", "transpose", "unbind", "unfold",
+    "unsqueeze", "view", "view_as_complex", "view_as_real",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
