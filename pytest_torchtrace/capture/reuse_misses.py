@@ -77,6 +77,8 @@ def _read(message: str, args: tuple[Any, ...]) -> list[Miss]:
         return [Miss(detail=SIDE_EFFECT, stack=args[0])]
     if "guard type" in message:
         guard, _, source, *values, stack = args
+        # A constant has both guards, and which one Dynamo tries first follows the order of a set.
+        guard = "EQUALS_MATCH" if guard == "CONSTANT_MATCH" else guard
         detail = _difference(guard, *values) if values else "does not exist"
         return [Miss(source, guard, detail, stack)]
     return [Miss(detail=(message % args).partition("-- ")[2])]
@@ -89,7 +91,7 @@ def _difference(guard: str, expected: Any, value: Any) -> str:
         return f"type was {_shown(expected)}, then {type(value).__name__}"
     if guard == "SEQUENCE_LENGTH" and isinstance(value, list | tuple | dict):
         return f"length was {_shown(expected)}, then {len(value)}"
-    if guard in ("CONSTANT_MATCH", "EQUALS_MATCH", "BOOL_MATCH", "NONE_MATCH"):
+    if guard in ("EQUALS_MATCH", "BOOL_MATCH", "NONE_MATCH"):
         return f"was {_shown(expected)}, then {_shown(value)}"
     return "differs from what the earlier call had"
 
@@ -130,7 +132,7 @@ def _differing_input(condition: Any, fingerprint: Any) -> list[Miss]:
             # torch 2.16 keeps the constant's type beside it.
             old = old[1] if isinstance(old, tuple) and len(old) == 2 and isinstance(old[0], type) else old
             if old != variable.value or type(old) is not type(variable.value):
-                return [Miss(name, "CONSTANT_MATCH", f"{subject}was {_shown(old)}, then {_shown(variable.value)}")]
+                return [Miss(name, "EQUALS_MATCH", f"{subject}was {_shown(old)}, then {_shown(variable.value)}")]
     return []
 
 

@@ -73,8 +73,14 @@ def _scopes(trace: Trace, since: int, budget: Budget) -> dict[int | None, Scope]
 
     def scope(rank: int | None) -> Scope:
         def estimates() -> list[GraphEstimate]:
+            # Some records have no rank of their own.
+            owners = {id(record): frame.rank for frame in trace.frames for record in frame.records}
             logged = zip(trace.artifacts(ARTIFACT), trace.runtime_estimates, strict=True)
-            return [graph for record, graph in logged if id(record) not in earlier and graph.rank == rank]
+            return [
+                graph
+                for record, graph in logged
+                if id(record) not in earlier and owners.get(id(record), graph.rank) == rank
+            ]
 
         return Scope(
             trace,

@@ -29,7 +29,7 @@ HINTS = {
     "grad_mode": "make every call, the warm-up included, in the same grad mode",
     "inference-tensor": "{source} was made in inference mode on only some calls: clone it outside that mode",
     "tensor-kind": "pass a plain tensor, made with .resolve_conj(), .resolve_neg() or .to_dense()",
-    "number": "pass {source} as a tensor, so that its value is not baked into the graph",
+    "number": "pass {source} as a tensor, or compile with dynamic=True, so that its value is not baked in",
     "attribute-number": "keep {source} in a tensor, or update it outside the compiled code",
     "number-condition": "the code branches on {source}: pass it as a tensor and choose with torch.where",
     "flag": "each value of {source} gets its own graph: branch on it outside the compiled code",

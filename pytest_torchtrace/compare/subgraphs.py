@@ -83,7 +83,7 @@ def _distinct(misses: Sequence[ReuseMiss]) -> list[ReuseMiss]:
 
 
 def _hint(miss: ReuseMiss) -> str:
-    if miss.guard in ("CONSTANT_MATCH", "EQUALS_MATCH"):
+    if miss.guard == "EQUALS_MATCH":
         return f"give {any_index(miss.source) or 'the argument'} one value in every call, or keep it in a tensor"
     return ""
 

@@ -61,6 +61,11 @@ class Cause:
 
 def cause_of(compile: Compile) -> Cause:
     """The cause of a recompile, or of a refusal at the recompile limit."""
+    unreadable = Cause("unknown", "unknown", None, None, "the records of this compile are damaged", compile.place)
+    return compile.read(compile.records[0], lambda _: _find_cause(compile)) or unreadable
+
+
+def _find_cause(compile: Compile) -> Cause:
     earlier = {old.id: old for old in reversed(_earlier(compile))}
     reasons = [reason for record in compile.artifacts("recompile_reasons") for reason in parse_reasons(record.text)]
     new = Evidence(compile)
@@ -150,10 +155,10 @@ def _cause(check: Check, old: Evidence, new: Evidence, *, place: Place | None = 
     found = explain(check, old, new)
     named = old.compile if old.compile and not new.guards else new.compile
     assert named is not None and new.compile is not None
-    guards = old.guards_behind(check) + new.guards_on(check.source)
+    source = found.source or check.source
+    guards = old.guards_behind(check) + old.guards_on(source) + new.guards_on(source)
     places = (full_path(guard.place, named) for guard in guards if guard.place)
     place = found.place or place or next((at for at in places if not is_framework(at.file)), None)
-    source = found.source or check.source
     return Cause(
         kind=found.kind,
         source=named.readable(with_locals(source)) if source else _SUBJECTS.get(check.form, "unknown"),

@@ -11,6 +11,7 @@ from pytest_torchtrace.trace.checks import Check, condition_on, variables
 from pytest_torchtrace.trace.evidence import Evidence
 from pytest_torchtrace.trace.noise import without_identities
 from pytest_torchtrace.trace.places import Place
+from pytest_torchtrace.trace.reasons import mask_strings
 
 if TYPE_CHECKING:
     from pytest_torchtrace.trace.causes import Kind
@@ -22,6 +23,8 @@ _DTYPES |= {"ComplexHalf": "complex32", "ComplexDouble": "complex128"}
 _DTYPE_CODES = {5: "float16", 6: "float32", 7: "float64", 15: "bfloat16"}
 _DEVICES = re.compile(r"CPU|CUDA|HIP|XLA|MPS|IPU|XPU|HPU|Lazy|MTIA|MAIA|Meta|PrivateUse\d")
 _NUMBER = re.compile(r"-?(\d[\d.e+-]*|inf|nan)")
+_SET = re.compile(r"(?:frozenset\()?(\{.*\})\)?")
+_MEMBERS = re.compile(r"(.+)\._(modules|parameters|buffers)")
 _WIDEST = 80
 
 
@@ -150,6 +153,8 @@ def _value_in(evidence: Evidence, source: str) -> str | None:
 def _value(check: Check, old: Evidence, new: Evidence) -> Explanation:
     before = {"nan": "nan", "not-none": "not None"}.get(check.form, check.old) or _value_in(old, check.source)
     after = {"not-none": "None", "not-nan": "nan"}.get(check.form) or _value_in(new, check.source)
+    if before and _SET.fullmatch(before):
+        return _changed("keys", "keys", "the set", _sorted_set(before), after and _sorted_set(after))
     if check.source.endswith(".training"):
         variant = "training"
     elif before in ("True", "False", "None", "not None"):
@@ -161,9 +166,23 @@ def _value(check: Check, old: Evidence, new: Evidence) -> Explanation:
     return _changed("value", variant, "value", before, after)
 
 
+def _sorted_set(text: str) -> str:
+    """Python prints a set of strings in an order that follows the hash seed."""
+    match = _SET.fullmatch(text)
+    if match is None:
+        return text
+    commas = [comma.start() for comma in re.finditer(", ", mask_strings(match[1]))]
+    items = (match[1][start + 2 : end] for start, end in zip([-1, *commas], [*commas, -1], strict=True))
+    return "{" + ", ".join(sorted(items)) + "}"
+
+
 def _length(check: Check, old: Evidence, new: Evidence) -> Explanation:
     is_empty = any(guard.code.startswith(f"not {guard.raw_source}") for guard in new.guards_on(check.source))
     after = new.value_of(check.source, "length") or ("0" if is_empty else new.size_of(check.source))
+    if members := _MEMBERS.fullmatch(check.source):
+        return replace(
+            _changed("length", "", f"the number of {members[2]}", check.old or "0", after), source=members[1]
+        )
     # Only the manager of a dict words its failure with "!=".
     if " != " in check.text or (old.type_of(check.source) or "").lower().endswith(("dict", "set")):
         return _changed("keys", "keys", "the number of keys", check.old or "0", after)

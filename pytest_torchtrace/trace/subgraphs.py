@@ -35,7 +35,7 @@ class ReuseMiss:
     """Why one call of a region was traced again."""
 
     source: str  # "" where no single source is to blame.
-    guard: str  # Dynamo's name for the guard, such as "CONSTANT_MATCH"; "" where no guard was involved.
+    guard: str  # Dynamo's name for the guard, such as "EQUALS_MATCH"; "" where no guard was involved.
     detail: str
     place: Place | None = None
 
@@ -83,10 +83,13 @@ def subgraphs_of(compile: Compile) -> list[Subgraph]:
 def require_subgraphs(trace: Trace) -> None:
     """Refuse to answer "none" for a trace that has higher-order ops."""
     for compile in trace.compiles:
-        if compile.graph and compile.graph.subgraphs and not compile.artifacts(SUBGRAPHS):
+        nodes = compile.graph.nodes if compile.graph and compile.graph.subgraphs else ()
+        if any("higher_order" in node.text for node in nodes) and not compile.artifacts(SUBGRAPHS):
             version = trace.torch_version
             if version and version < (2, 13):
                 why = f"they need torch 2.13 or later, and this is torch {version[0]}.{version[1]}"
+            elif compile.frame:
+                why = "recording them failed on this torch; see the trace's notices"
             else:
                 why = "they are in no record of torch's own, so the run must be traced by pytest-torchtrace"
             raise SubgraphsUnavailable(

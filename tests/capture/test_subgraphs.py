@@ -156,7 +156,7 @@ def test_a_side_effect_prevents_reuse():
     ("second", "miss"),
     [
         (lambda x: (x[:2], 2), "argument 0: shape was [4], then [2] (TENSOR_MATCH guard)"),
-        (lambda x: (x, 3), "argument 1: was 2, then 3 (CONSTANT_MATCH guard)"),
+        (lambda x: (x, 3), "argument 1: was 2, then 3 (EQUALS_MATCH guard)"),
     ],
     ids=["tensor", "constant"],
 )
@@ -209,7 +209,7 @@ def test_the_users_own_debug_log_still_works_and_torch_is_put_back():
 def test_without_the_records_asking_is_an_error_and_not_an_empty_list():
     trace = traced(branches, ones(4), {"rate": 2}, ones(4))
     if HAS_FEATURE:
-        trace = Trace([record for record in trace.records if record.name != "torchtrace_subgraphs"])
+        trace = Trace([record for record in trace.records if not record.name.startswith("torchtrace_")])
     why = "must be traced by pytest-torchtrace" if HAS_FEATURE else r"need torch 2\.13 or later, and this is torch 2\.9"
     with pytest.raises(SubgraphsUnavailable, match=f"branches has higher-order ops.*{why}"):
         _ = trace.subgraphs

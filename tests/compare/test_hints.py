@@ -192,6 +192,14 @@ def number(fixed):
     call(scale, *[(ones(4), torch.tensor(factor) if fixed else factor) for factor in (2, 3)])
 
 
+@case("number", "value", "stop: value was 2, then 3", "x[:stop]")
+def number_with_dynamic_true(fixed):
+    def head(x, stop):
+        return x[:stop]
+
+    call(head, (ones(8), 2), (ones(8), 3), dynamic=fixed or None)
+
+
 @case("attribute-number", "value", "self.steps: value was 0, then 1", "self.steps += 1")
 def counter_on_a_module(fixed):
     class Counting(nn.Module):

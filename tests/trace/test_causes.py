@@ -115,6 +115,22 @@ def test_a_reason_that_is_not_understood_is_passed_on_without_a_hint():
     assert hint_for(recompile.cause, None) == ""
 
 
+def test_damaged_records_give_an_unknown_cause_and_a_notice():
+    with capture() as trace:
+        eager(sine, dynamic=True)(ones(4))
+        eager(sine, dynamic=True)(ones(1))
+    damaged = Trace(
+        [
+            Record({**record.metadata, record.kind: {**record.fields, "size": 7}})
+            if record.kind == "describe_tensor"
+            else record
+            for record in trace.records
+        ]
+    )
+    assert damaged.recompiles[0].cause.kind == "unknown"
+    assert "could not read" in damaged.notices[0]
+
+
 def test_the_cause_does_not_depend_on_whether_the_old_object_was_freed():
     class Key:
         pass
@@ -149,6 +165,24 @@ def test_global_state_has_its_values_but_the_detail_leaves_out_the_thread_count(
     assert (cause.kind, cause.detail) == ("global_state", "num_threads changed")
     if trace.torch_version >= (2, 13):
         assert (cause.old, cause.new) == (str(threads), str(threads + 1))
+
+
+def test_a_set_reads_the_same_under_any_hash_seed():
+    with capture() as trace:
+        for names in (set("fedcb"), {"a, z", *"fedcb"}):
+            eager(lambda x, names: x * len(names))(ones(4), names)
+    cause = trace.recompiles[0].cause
+    assert (cause.kind, cause.source) == ("keys", "names")
+    assert (cause.old, cause.new) == ("{'b', 'c', 'd', 'e', 'f'}", "{'a, z', 'b', 'c', 'd', 'e', 'f'}")
+
+
+def test_an_added_layer_is_told_in_terms_of_its_owner():
+    layers = nn.Sequential(nn.ReLU())
+    with capture() as trace:
+        for _ in range(2):
+            eager(lambda x, layers: layers(x))(ones(4), layers)
+            layers.append(nn.Tanh())
+    assert causes(trace) == ["layers: the number of modules was 1, then 2"]
 
 
 def test_the_causes_in_logs_from_older_torch(public_logs):
