@@ -50,7 +50,7 @@ def describe(
         spills=spills,
         shared_bytes=metadata.get("shared"),
         generated=generated,
-        source=getattr(function, "src", ""),
+        source=getattr(function, "src", "").strip(),
         place=None if generated else _place(function),
         pid=os.getpid(),
         triton=triton.__version__,

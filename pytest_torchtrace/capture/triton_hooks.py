@@ -7,6 +7,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
 
+from pytest_torchtrace.capture.reporting import reported
+
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
@@ -49,7 +51,8 @@ class _ImportWatcher:
         self._loader.exec_module(module)
         if self in sys.meta_path:
             self.stop()
-            self._patch(module)
+            with reported(f"What {self._name} compiles"):  # A missing hook must not fail the user's import.
+                self._patch(module)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)

@@ -14,8 +14,8 @@ from typing import Any
 
 import msgspec
 
-from pytest_torchtrace.capture.emit import emit_notice
 from pytest_torchtrace.capture.patching import replace
+from pytest_torchtrace.capture.reporting import reported
 from pytest_torchtrace.capture.triton_compiles import describe, emit_build, read_stages
 from pytest_torchtrace.capture.triton_hooks import hidden_from_dynamo, when_imported
 
@@ -34,15 +34,6 @@ def install(undo: ExitStack) -> None:
     when_imported(undo, "torch._inductor.runtime.triton_heuristics", recorder.hook_inductor)
 
 
-@contextmanager
-def _or_notice(what: str) -> Iterator[None]:
-    """Our failure must not become the user's."""
-    try:
-        yield
-    except Exception as error:
-        emit_notice(f"{what}: {type(error).__name__}: {error}")
-
-
 class _Launch(threading.local):
     """What the listener heard during the launch that this thread is in. The grid is only known afterwards."""
 
@@ -58,7 +49,7 @@ class _Recorder:
         self._predicted: dict[str, str] = {}
 
     def hook_triton(self, triton: Any) -> None:
-        with _or_notice("Triton kernels are not recorded"):
+        with reported("Triton's kernels"):
             knobs, jit, tuner = triton.knobs.compilation, triton.runtime.JITFunction, triton.runtime.Autotuner
             replace(self._undo, knobs, "listener", functools.partial(self._listen, knobs.listener))
             replace(self._undo, jit, "run", self._jit_run(jit.run))
@@ -68,7 +59,7 @@ class _Recorder:
 
     def hook_inductor(self, heuristics: Any) -> None:
         """Inductor's kernels bypass Triton's launcher, and are compiled by workers or loaded from its own cache."""
-        with _or_notice("Inductor's Triton kernels are not recorded"):
+        with reported("Inductor's Triton kernels"):
             tuner = heuristics.CachingAutotuner
             for name in ("_make_launchers", "run"):
                 replace(self._undo, tuner, name, self._inductor_method(getattr(tuner, name)))
@@ -138,10 +129,10 @@ class _Recorder:
     def _inductor_method(self, method: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(method)
         def recorded(tuner: Any, *args: Any, **kwargs: Any) -> Any:
-            if (step := (id(tuner), method.__name__)) not in self.seen:
+            if (step := (id(tuner), method.__name__, str(tuner.compile_id))) not in self.seen:
                 self.seen.add(step)
                 self._undo.callback(id, tuner)  # Keeps it alive, so that its id stays its own.
-                with _or_notice("a Triton kernel of Inductor's was not recorded"):
+                with reported("One of Inductor's Triton kernels"):
                     self._log_inductor(tuner, args)
             return method(tuner, *args, **kwargs)
 
@@ -166,7 +157,7 @@ class _Recorder:
             self._log(tuner.fn, src, metadata, read_stages(files), grid, facts, tuner.compile_id)
 
     def _log_event(self, event: Mapping[str, Any], grid: Any = None) -> None:
-        with _or_notice("a Triton kernel was not recorded"):
+        with reported("A Triton kernel"):
             src, metadata = event["src"], event["metadata"]
             driver = _active_driver()
             # A kernel that the test compiles for a target of its own choice is no prediction.
@@ -178,7 +169,7 @@ class _Recorder:
     def _log_kernel(self, kernel: Any, grid: Any) -> None:
         if (kernel.hash, grid is not None) in self.seen:
             return
-        with _or_notice(f"the Triton kernel {kernel.name} was not recorded"):
+        with reported(f"The Triton kernel {kernel.name}"):
             facts = {"seconds": 0.0, "cache_hit": True}
             function = getattr(kernel.src, "fn", None)
             # The cache that it was loaded from may be gone by now, but the kernel keeps each stage in memory.
@@ -198,8 +189,9 @@ class _Recorder:
         is_news = (digest, grid is not None) not in self.seen
         if not is_news and "autotuned" not in facts:
             return
-        known = (digest, False) in self.seen
-        self.seen.update({(digest, False), (digest, grid is not None)})
+        # Two compiles can share a kernel, and each needs its IR.
+        known = (digest, str(compile_id)) in self.seen
+        self.seen.update({(digest, False), (digest, grid is not None), (digest, str(compile_id))})
         build, ir = describe(function, src, metadata, stages)
         facts = {"autotuned": self._launch.autotuned, "predicted": self._predicted.get(digest, ""), **facts}
         facts["grid"] = None if grid is None else (*map(int, grid), 1, 1)[:3]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
 
 from pytest_torchtrace.snapshot.triton_ir import without_debug_data
 from pytest_torchtrace.trace.kernel_names import without_counter
@@ -15,6 +14,7 @@ from pytest_torchtrace.trace.output_code import (
     called_op,
     dotted,
     parse_output_code,
+    simple_statements,
 )
 
 _GENERATED_NAME = re.compile(r"\b((?:triton|cpp)_\w*?fused\w*?)_\d+(?=\b|_param_)")
@@ -48,21 +48,13 @@ def _calls(code: OutputCode) -> str:
     lines = []
     for function in code.statements:
         layouts: dict[str, str] = {}
-        statements = list(_simple_statements(function))
+        statements = list(simple_statements(function))
         # Inputs and the results of outside calls are described by assertions, which can come after their first use.
         for statement in statements:
             _learn_asserted(statement, layouts)
         for statement in statements:
             lines += _statement_lines(statement, code, layouts)
     return "\n".join(f"    {line}" for line in lines)
-
-
-def _simple_statements(node: ast.AST) -> Iterator[ast.Assign | ast.Expr]:
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.Assign | ast.Expr):
-            yield child
-        elif isinstance(child, ast.stmt):
-            yield from _simple_statements(child)
 
 
 def _learn_asserted(statement: ast.Assign | ast.Expr, layouts: dict[str, str]) -> None:

@@ -120,7 +120,8 @@ def prediction_gaps(trace: Trace) -> list[NotPredicted]:
 
 def standalone_kernels(trace: Trace) -> list[Kernel]:
     """The Triton kernels that are in the output code of none of this trace's compiles."""
-    builds = builds_in(trace.records)
+    processes = trace._grouped[1]
+    builds = builds_in(trace.records, processes[0].problems if processes else None)
     if not builds:
         return []
     owned = {id(record) for compile in trace.compiles for record in compile.records if record.name == BUILD}
@@ -131,7 +132,8 @@ def all_kernels(trace: Trace) -> list[Kernel]:
     kernels: list[Kernel] = []
     for compile in trace.compiles:
         kernels += compile.kernels
-        kernels += (kernel for program in programs_of(compile, predicted=True) for kernel in program.kernels)
+        programs = compile.derive("predicted kernels", lambda one: programs_of(one, predicted=True)) or ()
+        kernels += (kernel for program in programs for kernel in program.kernels)
     return kernels + standalone_kernels(trace)
 
 

@@ -64,11 +64,19 @@ def parse_output_code(text: str) -> OutputCode:
     functions = tuple(_functions(module.body))
     if not functions:
         raise ValueError("Inductor's output code has no function to call")
-    nodes = [node for function in functions for node in ast.walk(function) if isinstance(node, ast.Call)]
-    nodes.sort(key=lambda node: (node.lineno, node.col_offset))
+    values = (statement.value for function in functions for statement in simple_statements(function))
+    nodes = [value for value in values if isinstance(value, ast.Call)]
     kernels = tuple(name for node in nodes if (name := called_kernel(node)) in definitions)
     outside = tuple(name for node in nodes if (name := called_op(node)))
     return OutputCode(phase, definitions, kernels, outside, functions)
+
+
+def simple_statements(node: ast.AST) -> Iterator[ast.Assign | ast.Expr]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.Assign | ast.Expr):
+            yield child
+        elif isinstance(child, ast.stmt):
+            yield from simple_statements(child)
 
 
 def called_kernel(call: ast.Call) -> str:

@@ -79,15 +79,24 @@ class Built:
     ir: Stages
 
 
-def builds_in(records: Iterable[Record]) -> list[Built]:
-    """Each kernel once. It is logged when it is compiled, and again when a launch adds the grid."""
+def builds_in(records: Iterable[Record], problems: dict[str, None] | None = None) -> list[Built]:
+    """Each kernel once. It is logged when it is compiled, and again when a launch adds the grid.
+
+    A damaged record is added to `problems`, or without them raises ValueError.
+    """
     found: dict[tuple[str, str], Built] = {}
     stages: dict[tuple[str, str], dict[str, Record]] = {}
     for record in records:
         if record.name in STAGES:
             stages.setdefault((record.process, str(record.fields.get("kernel"))), {})[record.name] = record
         elif record.name == BUILD:
-            build = _decode(record, Build)
+            try:
+                build = _decode(record, Build)
+            except ValueError as error:
+                if problems is None:
+                    raise
+                problems[str(error)] = None
+                continue
             key = (record.process, build.hash)
             if first := found.get(key):
                 grid, autotuned = first.build.grid or build.grid, first.build.autotuned or build.autotuned

@@ -7,6 +7,9 @@ from pytest_torchtrace.snapshot.kernels import architecture
 from pytest_torchtrace.trace.kernel_names import fused_ops
 from pytest_torchtrace.trace.kernels import outside_calls_of
 from pytest_torchtrace.trace.output_code import parse_output_code
+from pytest_torchtrace.trace.records import Record, artifact
+from pytest_torchtrace.trace.trace import Trace
+from pytest_torchtrace.trace.triton_builds import BUILD
 from pytest_torchtrace.trace.triton_ir import access_widths
 
 OPS = "add mul _to_copy _softmax _log_softmax_backward_data native_layer_norm_backward ones_like gelu_backward t view"
@@ -61,3 +64,10 @@ def test_triton_kernels_are_read_from_real_gpu_logs(public_logs, log, chip, fuse
     assert [kernel.fuses for kernel in trace.kernels] == fuses
     assert (architecture(trace), outside_calls_of(trace.compiles[0])) == (chip, outside)
     assert all(kernel.signature["xnumel"] == "i32" and kernel.aligned for kernel in trace.kernels)
+
+
+def test_a_damaged_kernel_record_is_reported_and_the_others_are_kept():
+    whole = {"name": "kept", "hash": "1", "target": "sm80"}
+    trace = Trace([Record({"str": ["a.py", 0]}), artifact(BUILD, '{"name": "cut o'), artifact(BUILD, whole)])
+    assert [kernel.name for kernel in trace.kernels] == ["kept"]
+    assert BUILD in trace.notices[0]

@@ -31,7 +31,7 @@ def interpret(src: Any, grid: tuple[int, int, int], arguments: Sequence[Any]) ->
     for name, value in bound.items():
         if getattr(value, "is_meta", False) or type(value).__name__ == "FakeTensor":
             raise RuntimeError(f"{src.name} was compiled but not run: {name} holds no data")
-    call = inspect.BoundArguments(kernel.signature, bound)  # type: ignore[arg-type]
+    call = inspect.BoundArguments(kernel.signature, bound)
     rewritten = functools.cache(_rewrite)
     # A GPU overflows and divides by zero in silence, above all in lanes that are masked off.
     with _one_at_a_time, ExitStack() as undo, numpy.errstate(all="ignore"):
