@@ -60,7 +60,8 @@ def hold() -> None:
     global _holders
     _holders += 1
     if _holders == 1:
-        _logger().__class__ = _listening(_logger().__class__)
+        original: Any = type(_logger())
+        _logger().__class__ = _listening(original)
 
 
 def release() -> None:

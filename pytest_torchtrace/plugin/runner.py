@@ -47,7 +47,7 @@ class Failed(pytest.fail.Exception, AssertionError):  # type: ignore[misc, name-
     """Shown without a traceback, and still what `xfail(raises=AssertionError)` expects."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(message, pytrace=False)
+        pytest.fail.Exception.__init__(self, message, pytrace=False)
 
 
 class Runner:
