@@ -6,6 +6,7 @@ import pickle
 import random
 import sys
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 # Not a seed that people choose, so that their own seeding can be told from ours.
@@ -83,8 +84,15 @@ def seed() -> None:
         torch.default_generator.manual_seed(SEED)
         if torch.cuda.is_initialized():
             torch.cuda.manual_seed_all(SEED)
+        else:
+            _seed_cuda_once_it_starts(torch)
     if numpy := sys.modules.get("numpy.random"):
         numpy.seed(SEED)
+
+
+@cache
+def _seed_cuda_once_it_starts(torch: Any) -> None:
+    torch.cuda.manual_seed_all(SEED)
 
 
 def taken_over(since: RandomState) -> RandomState:

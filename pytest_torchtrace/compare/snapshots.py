@@ -14,11 +14,19 @@ from pytest_torchtrace.compare.function_names import in_new_function_names
 from pytest_torchtrace.compare.functions import compare_count, compare_function, no_longer_compiled
 from pytest_torchtrace.compare.kernels import compare_triton
 from pytest_torchtrace.snapshot.build import LiveSection, Observed
-from pytest_torchtrace.snapshot.model import Function, Section, Snapshot
+from pytest_torchtrace.snapshot.model import CompileFacts, Function, Section, Snapshot
 
-_FIRST = ("not-compiled", "error", "recompile-limit", "graph-break", "skipped", "recompile", "collectives")
-# Cutting a graph elsewhere cannot cause these.
-_NOT_FROM_BREAKS = ("upcast",)
+_FIRST = (
+    "not-compiled",
+    "error",
+    "recompile-limit",
+    "graph-break",
+    "skipped",
+    "recompile",
+    "collectives",
+    "subgraph-reuse",
+    "split",
+)
 
 
 def compare(old: Snapshot, new: Observed, *, borrowed: bool = False) -> list[Finding]:
@@ -73,12 +81,16 @@ def _compare_section(old: Section, new: Section, live: LiveSection | None, borro
             found = [Finding("change", "compiled", f"{name} is now compiled", place=place, function=name)]
         follows = (function.under or name) in reshaped | gone and (name in was or bool(function.under))
         findings += map(_secondary, found) if follows else found
-    for i, j in match(old.compiles, new.compiles):
+    pairs = match(old.compiles, new.compiles)
+    for i, j in pairs:
         before, after = old.compiles[i], new.compiles[j]
         found = compare_compile(before, after, live.compiles[j] if live else None)
         if (after.under or after.function) in reshaped and _was_recut(found, before.graph, after.graph):
-            found = [one if one.kind in _NOT_FROM_BREAKS else _secondary(one) for one in found]
+            own_causes = _not_from_breaks(old, after)
+            found = [one if one.kind in own_causes else _secondary(one) for one in found]
         findings += found
+    if not findings and len(pairs) < max(len(old.compiles), len(new.compiles)):
+        findings.append(Finding("change", "compiles", "the same functions are compiled, but in other parts"))
     findings += compare_collectives(old.compiles, new.compiles, live.compiles if live else ())
     findings += compare_triton(old.summary.triton, new.summary.triton, trace)
     if any(one.kind == "collectives" for one in findings):
@@ -86,6 +98,19 @@ def _compare_section(old: Section, new: Section, live: LiveSection | None, borro
     if findings and all(one.secondary for one in findings):  # Nothing may hide behind a cause that is not there.
         return [replace(one, secondary=False) for one in findings]
     return findings
+
+
+def _not_from_breaks(old: Section, new: CompileFacts) -> set[str]:
+    """The kinds of finding that cutting a graph elsewhere does not explain. It moves guards, but makes none."""
+
+    def attributes(facts: CompileFacts, table: str) -> set[str]:
+        return {source.rpartition(".")[2] for source in getattr(facts.guards, table, ()) if "." in source}
+
+    kinds = {"upcast"}
+    for table, kind in (("values", "new-value-guard"), ("identity", "new-identity-guard")):
+        if attributes(new, table).difference(*(attributes(facts, table) for facts in old.compiles)):
+            kinds.add(kind)
+    return kinds
 
 
 def _was_recut(findings: list[Finding], old_graph: str, new_graph: str) -> bool:

@@ -88,11 +88,11 @@ def code_of(found: GraphBreak) -> str:
 
 
 def _section(trace: Trace) -> tuple[Section, LiveSection]:
-    frames = _in_stable_order(trace.frames)
+    frames = [compile for compile in _in_stable_order(trace.frames) if _counts(compile)]
     facts, live = [], []
     for compile in frames:
-        described, graph = _describe(compile)
-        if _says_something(described):
+        if compile.outcome != "limit":
+            described, graph = _describe(compile)
             facts.append(described)
             live.append(LiveCompile(compile, graph.places))
     breaks = _breaks(frames)
@@ -138,9 +138,9 @@ def arguments_of(compile: Compile) -> str:
     return ", ".join(name for name in names if name.isidentifier() and not name.startswith("__"))
 
 
-def _says_something(facts: CompileFacts) -> bool:
-    guards = facts.guards
-    return bool(facts.graph or facts.inputs or (guards and (guards.values or guards.lengths or guards.identity)))
+def _counts(compile: Compile) -> bool:
+    """Which empty frames Dynamo sees depends on the Python version: before 3.12 a comprehension is one."""
+    return compile.outcome != "empty" or (compile.function == compile.entry and not compile.resumed)
 
 
 def _under(entry: str, function: str) -> str:
@@ -150,9 +150,7 @@ def _under(entry: str, function: str) -> str:
 def _functions(frames: Sequence[Compile]) -> dict[str, Function]:
     groups: dict[str, list[Compile]] = defaultdict(list)
     for compile in frames:
-        # Which helpers have a frame of their own depends on the Python version: comprehensions do before 3.12.
-        if compile.outcome != "empty" or (compile.function == compile.entry and not compile.resumed):
-            groups[compile.function].append(compile)
+        groups[compile.function].append(compile)
     functions = {}
     for name, group in sorted(groups.items()):
         compiles = [one for one in group if one.outcome != "limit"]

@@ -82,3 +82,15 @@ def test_a_loop_over_a_set_is_blamed():
     tensors = ({"a": torch.ones(1), "b": torch.ones(1)},)
     before, after = (observe(source + order, tensors, "eager") for order in ("('a', 'b')", "('b', 'a')"))
     assert any("PYTHONHASHSEED" in found.hint for found in compare(before.snapshot, after))
+
+
+def test_an_op_added_to_a_frame_that_had_no_graph_is_seen():
+    old = "def f(a, b):\n torch._dynamo.graph_break()\n return a.sin()"
+    assert any("graph gains cos" in title for title in titles(old, old.replace(":\n", ":\n a = a.cos()\n", 1)))
+    assert titles("def f(a, b): return a", "def f(a, b): return a.cos()")
+
+
+def test_a_removed_break_does_not_hide_a_new_guard():
+    head = "class state: steps = 0\ndef f(a, b):\n a = a.cos()\n"
+    old, new = head + " torch._dynamo.graph_break()\n return a.sin()", head + " return a.sin() * (state.steps < 9)"
+    assert "regression: f: new guard on the value of state.steps (0)" in titles(old, new)
