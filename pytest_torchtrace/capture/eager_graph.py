@@ -24,9 +24,11 @@ class EagerGraph:
 
     def __call__(self, inputs: list[Any]) -> list[Any]:
         import torch
+        from torch.utils._python_dispatch import _disable_current_modes
 
-        # Generated code is invisible to autograd: it bumps no version counter and its views have no base.
+        # Generated code is invisible to modes and to autograd: it bumps no version counter, and its views have no base.
         with (
+            _disable_current_modes(),
             torch.no_grad(),
             torch._C._DisableAutocast(),
             torch._C.DisableTorchFunction(),

@@ -29,6 +29,8 @@ def state(name):
             force_config(stack, torch._functorch.config, "enable_autograd_cache", False)
         if name in ("inductor cache off", "both off"):
             force_config(stack, torch._inductor.config, "fx_graph_cache", False)
+        if name == "all forced off":
+            force_config(stack, torch.compiler.config, "force_disable_caches", True)
         yield
 
 

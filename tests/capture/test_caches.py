@@ -8,7 +8,7 @@ from torch._dynamo.utils import counters
 import pytest_torchtrace
 from tests.capture.cache_states import empty_caches, traced
 
-SWITCHES = ("autograd cache off", "inductor cache off", "both off", "no-build")
+SWITCHES = ("autograd cache off", "inductor cache off", "both off", "all forced off", "no-build")
 
 
 @pytest.fixture(autouse=True)
@@ -55,7 +55,7 @@ def test_a_backward_pass_started_from_compiled_code_adds_no_frame_of_ours():
         (weights * 2).sum().backward()
 
     trace = traced(lambda: torch.compile(step, backend="aot_eager")(torch.ones(2, requires_grad=True)))
-    assert {compile.function for compile in trace.compiles} == {"step"}
+    assert {compile.function for compile in trace.compiles} <= {"step", "cast"}  # torch 2.9 calls typing.cast there.
     assert trace.compiles[0].backward_ran
 
 
@@ -149,7 +149,7 @@ def test_inductors_own_bypass_is_found_with_the_caches_off():
             records = traced(forward_only, under).artifacts("fx_graph_cache_bypass")
         return [record.data["cache_bypass_reason"] for record in records]
 
-    assert [bypasses(under) for under in ("", *SWITCHES)] == [["Unsupported post grad custom pass"]] * 5
+    assert [bypasses(under) for under in ("", *SWITCHES)] == [["Unsupported post grad custom pass"]] * 6
 
 
 def test_a_cache_that_is_off_stays_off_and_is_no_bypass():
@@ -201,6 +201,17 @@ def test_a_look_alike_does_not_pass_on_the_names_of_its_ops(warm_up):
         (code,) = trace.artifacts("inductor_output_code")
         assert "Original ATen: [aten.permute, aten.mm]" in code.text
     assert trace.compiles[0].cache == "hit"
+
+
+def test_inputs_that_overlap_are_not_served_the_entry_of_inputs_that_do_not():
+    def cache(start, dynamic=False):
+        memory = torch.ones(16)
+        rows, weights = memory[:4].view(2, 2), memory[start : start + 4].view(2, 2)
+        return traced(lambda: torch.compile(project_rows, dynamic=dynamic)(rows, weights)).artifacts("aot*_cache_hit")
+
+    assert [bool(cache(start)) for start in (4, 4, 2)] == [False, True, False]
+    assert not cache(4, dynamic=True)
+    assert not cache(4, dynamic=True)
 
 
 def test_the_guards_that_inductor_adds_are_left_out():

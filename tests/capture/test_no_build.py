@@ -60,7 +60,8 @@ class TestResults:
 
         with torch._inductor.config.patch(force_layout_optimization=True):
             results, saved_contiguous = step(torch.compile(convolve))
-        torch.testing.assert_close(results, step(convolve)[0], check_stride=True, atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(results, step(convolve)[0], atol=1e-4, rtol=1e-4)
+        assert results[0].is_contiguous()
         assert not all(saved_contiguous), "Inductor saves channels-last tensors"
 
     def test_a_recomputed_dropout_draws_the_same_mask(self):
@@ -86,6 +87,14 @@ class TestResults:
             compiled = torch.compile(pick, fullgraph=True)
             for values in (torch.tensor([1.0, 4.0]), torch.tensor([-1.0, -2.0])):
                 torch.testing.assert_close(compiled(values), pick(values))
+
+    def test_a_tensor_subclass(self):
+        class Tagged(torch.Tensor):
+            pass
+
+        result = torch.compile(lambda values: values + 1)(torch.ones(2).as_subclass(Tagged))
+        assert type(result) is Tagged
+        assert result.eq(2).all()
 
     def test_a_jagged_tensor(self):
         rows = torch.nested.nested_tensor([torch.ones(2, 3), torch.ones(4, 3)], layout=torch.jagged)

@@ -18,7 +18,7 @@ from typing import Any
 from pytest_torchtrace.capture.caches import replay
 from pytest_torchtrace.capture.patching import replace
 
-_TRACED, _MEASURED = "_traced", "_measured"
+_TRACED, _MEASURED, _UNSERVED = "_traced", "_measured", "_unserved"
 _SOURCE_COMMENT = re.compile(r"^\s*# File: .*, code: (.*)$", re.MULTILINE)
 
 
@@ -37,13 +37,17 @@ def install(undo: ExitStack) -> None:
         # While a GPU is being predicted, a stand-in withholds the CPU's estimates, and the journal lacks them.
         return key + _digest([*parts, debug.log_runtime_and_tensor_meta.__module__]) + _MEASURED, lines
 
-    def own_aot_key(*args: Any, **kwargs: Any) -> tuple[str, list[str]]:
-        key, lines = aot_key(*args, **kwargs)
-        circumstances = _circumstances()
-        return key + _digest(circumstances) if circumstances else key, lines
+    def own_aot_key(module: Any, inputs: Any, *args: Any, **kwargs: Any) -> tuple[str, list[str]]:
+        key, lines = aot_key(module, inputs, *args, **kwargs)
+        aliases = _aliases(inputs)
+        if aliases and any(type(value).__name__ == "SymInt" for value in inputs):
+            return key + _UNSERVED, lines  # A miss guards on whether such inputs overlap, and a hit does not.
+        parts = [*_circumstances(), *aliases]
+        return key + _digest(parts) if parts else key, lines
 
-    def usable_candidates(*args: Any, **kwargs: Any) -> Iterator[Any]:
-        return (candidate for candidate in candidates(*args, **kwargs) if _is_usable(candidate[0]))
+    def usable_candidates(local: bool, remote: Any, key: str) -> Iterator[Any]:
+        if not key.endswith(_UNSERVED):
+            yield from (candidate for candidate in candidates(local, remote, key) if _is_usable(candidate[0]))
 
     replace(undo, codecache, "compiled_fx_graph_hash", own_fx_key)
     replace(undo, autograd_cache, "autograd_cache_key", own_aot_key)
@@ -64,6 +68,17 @@ def _circumstances() -> list[str]:
         parts += sorted(f"{symbol} in {bounds}" for symbol, bounds in shape_env.var_to_range.items())
         parts += sorted(str(guard.expr) for guard in shape_env.guards)
     return parts
+
+
+def _aliases(inputs: Any) -> list[str]:
+    """The inputs that share memory. If one of them is mutated, AOTAutograd builds another graph where they overlap."""
+    import torch
+
+    sharing: dict[int, list[tuple[int, object]]] = {}
+    for index, value in enumerate(inputs):
+        if isinstance(value, torch.Tensor) and value.layout == torch.strided and torch._C._has_storage(value):
+            sharing.setdefault(value.untyped_storage()._cdata, []).append((index, value.storage_offset()))
+    return [str(group) for group in sharing.values() if len(group) > 1]
 
 
 def _original_ops(gm: Any) -> list[str]:
