@@ -111,7 +111,7 @@ def architecture(trace: Trace) -> str:
     """Such as "sm90" or "gfx942", if the trace holds code for a real GPU."""
     codes = (record.text for record in trace.records if record.name == "inductor_output_code")
     # Asking for all kernels would parse the CPU's code a second time, in every test.
-    kernels = trace.kernels if any("async_compile.triton(" in code for code in codes) else standalone_kernels(trace)
+    kernels = trace.kernels if any("@triton.jit" in code for code in codes) else standalone_kernels(trace)
     return min((kernel.target for kernel in kernels if kernel.target and not kernel.predicted), default="")
 
 

@@ -153,12 +153,16 @@ def built_kernel(built: Built) -> Kernel:
 def _program(code: OutputCode, compile: Compile, builds: list[Built], predicted: str) -> Program:
     calls = Counter(code.kernel_calls)
     by_source: dict[str, list[Built]] = {}
+    by_name: dict[str, list[Built]] = {}  # Torch 2.16 renames a kernel's helpers in the output code.
     for built in builds:
         if built.build.predicted == predicted:
             by_source.setdefault(_statements(built.build.source), []).append(built)
+            by_name.setdefault(built.build.name, []).append(built)
     kernels = tuple(
         dataclasses.replace(
-            _defined_kernel(definition, by_source.get(_statements(definition.source), [])),
+            _defined_kernel(
+                definition, by_source.get(_statements(definition.source)) or by_name.get(definition.name, [])
+            ),
             name=definition.name,
             generated=not definition.hand_written,
             predicted=predicted,

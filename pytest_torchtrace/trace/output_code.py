@@ -66,6 +66,9 @@ def parse_output_code(text: str) -> OutputCode:
         raise ValueError("Inductor's output code has no function to call")
     values = (statement.value for function in functions for statement in simple_statements(function))
     nodes = [value for value in values if isinstance(value, ast.Call)]
+    for node in nodes:
+        if dotted(node.func).endswith(".run") and called_kernel(node) not in definitions:
+            raise ValueError(f"Inductor's output code defines {called_kernel(node)} in a way that is not known")
     kernels = tuple(name for node in nodes if (name := called_kernel(node)) in definitions)
     outside = tuple(name for node in nodes if (name := called_op(node)))
     return OutputCode(phase, definitions, kernels, outside, functions)
@@ -109,12 +112,20 @@ def _functions(body: list[ast.stmt]) -> Iterator[ast.FunctionDef]:
     for node in body:
         if isinstance(node, ast.ClassDef):
             yield from (method for method in _functions(node.body) if method.name == "call")
-        elif isinstance(node, ast.FunctionDef) and node.name not in _NOT_THE_PROGRAM:
+        elif isinstance(node, ast.FunctionDef) and node.name not in _NOT_THE_PROGRAM and not node.decorator_list:
             yield node
 
 
 def _definitions(module: ast.Module, lines: list[str]) -> Iterator[Definition]:
+    previous_end = 0
     for node in module.body:
+        # From torch 2.16 a Triton kernel is code of the module, where it used to be a string.
+        if isinstance(node, ast.FunctionDef) and node.decorator_list:
+            start = node.decorator_list[0].lineno - 1
+            source = "\n".join(lines[start : node.end_lineno])
+            if source.startswith("@triton_heuristics."):
+                yield _triton_definition(node.name, source, _original_ops(lines[previous_end:start]))
+                previous_end = node.end_lineno or start
         if not (isinstance(node, ast.Assign) and isinstance(node.value, ast.Call)):
             continue
         owner, _, language = dotted(node.value.func).partition(".")
@@ -123,21 +134,20 @@ def _definitions(module: ast.Module, lines: list[str]) -> Iterator[Definition]:
             continue
         texts = [arg.value for arg in node.value.args if isinstance(arg, ast.Constant) and isinstance(arg.value, str)]
         source = max(texts, key=len, default="")
+        original_ops = _original_ops(lines[previous_end : node.lineno])
+        previous_end = node.end_lineno or node.lineno
         if language == "triton":
-            yield _triton_definition(name, source, _original_ops(lines, node.lineno))
+            yield _triton_definition(name, source, original_ops)
         elif language.startswith("cpp"):
             entries = _CPP_PARAMETERS.findall(source)
             yield Definition(name, "cpp", source, _cpp_signature(entries[-1][1] if entries else ""))
         else:
-            yield Definition(name, language, source, original_ops=_original_ops(lines, node.lineno))
+            yield Definition(name, language, source, original_ops=original_ops)
 
 
-def _original_ops(lines: list[str], line_number: int) -> tuple[str, ...]:
-    """The ops named in the comment above a definition."""
-    for index in range(min(line_number, len(lines)) - 2, -1, -1):
-        if not lines[index].startswith("#"):
-            break
-        if match := _ORIGINAL_OPS.match(lines[index]):
+def _original_ops(lines_above: list[str]) -> tuple[str, ...]:
+    for line in reversed(lines_above):
+        if match := _ORIGINAL_OPS.match(line):
             return tuple(sorted({op.strip().rpartition(".")[2] for op in match[1].split(",") if op.strip()}))
     return ()
 

@@ -71,3 +71,35 @@ def test_a_damaged_kernel_record_is_reported_and_the_others_are_kept():
     trace = Trace([Record({"str": ["a.py", 0]}), artifact(BUILD, '{"name": "cut o'), artifact(BUILD, whole)])
     assert [kernel.name for kernel in trace.kernels] == ["kept"]
     assert BUILD in trace.notices[0]
+
+
+AS_CODE = """
+# Topologically Sorted Source Nodes: [y], Original ATen: [aten.sin]
+import triton
+
+@triton.jit
+def helper(x):
+    return aten.cos(x)
+
+@triton_heuristics.pointwise(
+    triton_meta={'signature': {'out_ptr0': '*fp32'}, 'device': DeviceProperties(type='cuda', cc=90)},
+)
+@triton.jit
+def triton_poi_fused_sin_0(out_ptr0):
+    pass
+
+def call(args):
+    triton_poi_fused_sin_0.run(buf0)
+"""
+
+
+def test_a_kernel_that_is_code_of_the_module():
+    code = parse_output_code(AS_CODE)
+    (kernel,) = code.definitions.values()
+    assert (code.kernel_calls, code.outside_calls) == ((kernel.name,), ())
+    assert (kernel.original_ops, kernel.target, kernel.writes) == (("sin",), "sm90", 1)
+
+
+def test_a_launch_of_an_unknown_kernel_is_never_taken_for_none():
+    with pytest.raises(ValueError, match="defines triton_poi_fused_sin_0 in a way that is not known"):
+        parse_output_code(AS_CODE.replace("@triton_heuristics", "@other"))

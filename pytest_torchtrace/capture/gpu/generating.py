@@ -66,6 +66,7 @@ def generate(gm: Any, inputs: Any, options: dict[str, Any], target: Target, fold
 
 def _output_code(gm: Any, inputs: list[Any], options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     from torch._inductor import compile_fx, debug
+    from torch._inductor.codegen.wrapper import PythonWrapperCodegen
     from torch._inductor.graph import GraphLowering
     from torch._inductor.utils import BoxedBool
 
@@ -81,6 +82,8 @@ def _output_code(gm: Any, inputs: list[Any], options: dict[str, Any]) -> tuple[s
         raise _Generated(code)
 
     GraphLowering.compile_to_module = stop_before_loading
+    # Torch 2.16 would merge the kernels into one module, and each has to be loaded by itself.
+    PythonWrapperCodegen.defines_triton_kernels_as_code = lambda wrapper: False
     options = {**options, "cudagraphs": BoxedBool(False), "cpp_wrapper": False, "fx_wrapper": False}
     to_check = compile_fx.get_input_idxs_to_check(inputs, options.get("static_input_idxs") or ())
     compiler = compile_fx._InProcessFxCompile()
