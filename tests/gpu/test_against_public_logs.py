@@ -92,7 +92,7 @@ def test_the_same_kernels_and_outside_calls(public_logs, two_ranks, program, tar
     assert [kernel.target for kernel in predicted.kernels] == [kernel.target for kernel in real.kernels]
 
 
-def test_the_same_ops_where_todays_torch_fuses_more(public_logs):
+def test_the_same_ops_where_the_log_has_one_kernel_more(public_logs):
     (real,) = programs_of(pytest_torchtrace.load(public_logs / "simple.log").compiles[0])
     with predicting("h100") as trace:
         dropout_and_custom_op()

@@ -103,3 +103,9 @@ def test_an_unknown_target_is_a_usage_error(project):
     result = project.run("--torchtrace-target=h10")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     result.stderr.fnmatch_lines(["*unknown target 'h10'. Did you mean h100?*"])
+
+
+def test_a_kernel_inside_torch_compile_passes_when_unchanged(project):
+    launch = "normalise[(1,)](x, out, len(x), num_warps=2)"
+    record(project, KERNEL.replace(launch, f"torch.compile(lambda x, out: ({launch}, out)[1], fullgraph=True)(x, out)"))
+    project.run("--torchtrace", *TARGET).assert_outcomes(passed=1)
