@@ -12,7 +12,9 @@ GOOD, BAD = "torch.where(is_far, far, near)", "far if is_far else near"
 
 def pytest(copy, heading, *options):
     print(f"\n### {heading}\n$ pytest {' '.join(options)}", flush=True)
-    return subprocess.run([sys.executable, "-B", "-m", "pytest", "-q", *options], cwd=copy).returncode
+    return subprocess.run(
+        [sys.executable, "-B", "-m", "pytest", "-q", "--disable-warnings", *options], cwd=copy
+    ).returncode
 
 
 def main():

@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
+
+import msgspec
 
 from pytest_torchtrace.trace import names
 from pytest_torchtrace.trace.breaks import GraphBreak, describe_break, parse_break
@@ -32,6 +34,16 @@ Outcome = Literal["compiled", "empty", "skipped", "limit", "error"]
 
 _NOT_ERRORS = ("Unsupported", "UserError", "SkipFrame", "StepUnsupported")
 _KEY_GUARD = re.compile(r"EQUALS_MATCH: (list\(dict\.keys\(.*\)\)\[\d+\]) == ('[^']*')")
+
+
+class _Frame(TypedDict, total=False):
+    function: str
+    entry: str
+    file: str
+    line: int
+    arguments: list[str]
+    aliases: dict[str, str]
+    torch_version: str
 
 
 @dataclass
@@ -78,7 +90,7 @@ class Compile:
                 self.shared.files.get(file, "(unknown)")
                 if isinstance(file := frame.get("filename"), int)
                 else str(file),
-                line if isinstance(line := frame.get("line"), int) else 0,
+                line if type(line := frame.get("line")) is int else 0,
                 original_name(str(frame.get("name", ""))),
                 str(frame.get("loc") or ""),
             )
@@ -110,7 +122,7 @@ class Compile:
         record = next((record for record in self.records if record.name == names.FRAME), None)
         if record is None:
             return self.previous.frame if self.previous and self.start is None else {}
-        return self.read(record, lambda record: dict(record.data)) or {}
+        return self.read(record, lambda record: msgspec.convert(record.data, _Frame)) or {}
 
     @cached_property
     def _code(self) -> Mapping[str, Any]:
@@ -133,7 +145,7 @@ class Compile:
     @cached_property
     def place(self) -> Place | None:
         if isinstance(self.frame.get("file"), str):
-            return Place(self.frame["file"], self.frame.get("line", 0), self.function)
+            return self.resolve([{**self.frame, "filename": self.frame["file"], "name": self.function}])[0]
         return self.code_place
 
     @property
@@ -160,7 +172,7 @@ class Compile:
                     ("duration_us", 1e-6),
                     ("inductor_compile_time_s", 1),
                 ):
-                    if isinstance(fields.get(key), int | float):
+                    if isinstance(fields.get(key), int | float) and 0 <= fields[key] < 1e15:
                         total += fields[key] * scale
                         break
         return total
@@ -211,7 +223,7 @@ class Compile:
         metrics, place = self.metrics, self.code_place
         if metrics.get("fail_type") and self.outcome == "skipped":
             file, line = metrics.get("fail_user_frame_filename"), metrics.get("fail_user_frame_lineno")
-            if isinstance(file, str) and isinstance(line, int):
+            if isinstance(file, str) and type(line) is int:
                 place = Place(file, line, place.function if place and place.file == file else "")
             return [describe_break(str(metrics.get("fail_reason")), [place] if place else [], self.id)]
         reasons = metrics.get("restart_reasons")
