@@ -25,6 +25,7 @@ class _Collection:
     """What collection showed, before any test was deselected. Files are named as in node ids."""
 
     tests: set[str] = field(default_factory=set)
+    without_parameters: set[str] = field(default_factory=set)  # Skipped, since their list is empty on this machine.
     whole_files: set[str] = field(default_factory=set)
     broken_files: set[str] = field(default_factory=set)  # Skipped or failed while collecting, wholly or in part.
     folders: set[str] = field(default_factory=set)  # Those that the run was asked to search; "." is the root.
@@ -46,6 +47,8 @@ class Orphans:
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self._collection.tests.add(item.nodeid)
+        if any("empty parameter set" in str(mark.kwargs.get("reason")) for mark in item.own_markers):
+            self._collection.without_parameters.add(item.nodeid)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         path, inner = file_names.split_id(report.nodeid)
@@ -132,10 +135,11 @@ class Orphans:
             if nodeid not in self._unfinished
         }
         whole = {_key(file_names.folder_of(path)): path for path in collection.whole_files - collection.broken_files}
+        skipped = {_function(self._store.stem(nodeid)) for nodeid in collection.without_parameters}
         cpu = Environment(running_torch(), "cpu")
         ours = {cpu}.union(*(_environments(names, cpu) for names in used.values()))
         for stem, file in files:
-            if file.environment not in ours:
+            if file.environment not in ours or _function(stem) in skipped:
                 continue
             if _key(stem) in owned:
                 if _key(stem) in used and _is_left_over(file, used[_key(stem)], cpu):
@@ -194,6 +198,10 @@ def _is_left_over(file: StoredFile, used: set[str], cpu: Environment) -> bool:
 def _environments(names: set[str], running: Environment) -> set[Environment]:
     parsed = filter(None, map(file_names.parse_file_name, names))
     return {name.environment for name in parsed if name.environment.torch == running.torch}
+
+
+def _function(stem: PurePosixPath) -> tuple[str, str]:
+    return _key(stem.parent), _key(stem.name.partition("[")[0])
 
 
 def _key(path: object) -> str:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import re
 import unicodedata
+from functools import lru_cache
 from typing import NamedTuple
 
 from pytest_torchtrace.snapshot.environment import PATTERN, Environment
@@ -43,6 +44,7 @@ def split_id(nodeid: str) -> tuple[str, str]:
     return path, test
 
 
+@lru_cache(maxsize=1024)
 def folder_of(path: str) -> str:
     """The folder for the snapshots of one test file, with `/` between its parts."""
     return "/".join(_folder_part(part) for part in path.removesuffix(".py").split("/"))

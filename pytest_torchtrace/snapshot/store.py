@@ -48,11 +48,13 @@ class Store:
     def stored(self, nodeid: str) -> list[StoredFile]:
         """The test's files, for every artifact and environment."""
         path, test = file_names.split_id(nodeid)
-        listing = self._listings.get(path)
+        folder = file_names.folder_of(path)
+        listing = self._listings.get(folder)
         if listing is None:
-            listing = self._listings[path] = {}
-            for name, file in _list(self.folder / file_names.folder_of(path)):
+            listing = {}
+            for name, file in _list(self.folder / folder):
                 listing.setdefault(name, []).append(file)
+            self._listings[folder] = listing
         return list(listing.get(file_names.name_of_test(test), ())) if listing else []
 
     def environments(self, nodeid: str, artifact: str = "") -> list[Environment]:
@@ -83,17 +85,24 @@ class Store:
         collection = SnapshotCollection(location=str(self._inside(path)))
         collection.add(Snapshot(name=path.stem, data=text))
         self._files.write_snapshot_collection(snapshot_collection=collection, shown_as=self.shown(path))
-        self._listings.clear()
+        self._note(path, exists=True)
 
     def delete(self, path: Path) -> None:
         """Delete the file, and the folders that this leaves empty. Raises `NewerFormat` as `write` does."""
         self._files.delete_snapshots(snapshot_location=str(self._inside(path)), shown_as=self.shown(path))
-        self._listings.clear()
+        self._note(path, exists=False)
         for parent in path.parents[: len(path.relative_to(self.folder).parts) - 1]:
             try:
                 parent.rmdir()
             except OSError:
                 break
+
+    def _note(self, path: Path, *, exists: bool) -> None:
+        """Listing the folder again after each write would make an update quadratic in the tests of one file."""
+        listing = self._listings.get(path.parent.relative_to(self.folder).as_posix())
+        if listing is not None and (name := file_names.parse_file_name(path.name)):
+            others = [file for file in listing.get(name.test, ()) if file.path != path]
+            listing[name.test] = others + [StoredFile(name.artifact, name.environment, path)] * exists
 
     def _inside(self, path: Path) -> Path:
         # Paths also arrive from remote workers.

@@ -83,6 +83,8 @@ def test_tests_that_did_not_run_to_their_end_keep_their_files(project):
         @pytest.mark.slow
         def test_slow(): pass
         def test_deselected(): pass
+        @pytest.mark.parametrize("device", [])
+        def test_on(device): pass
         def test_subtest(subtests):
             with subtests.test():
                 pytest.skip()
@@ -101,7 +103,7 @@ def test_tests_that_did_not_run_to_their_end_keep_their_files(project):
     project.write("folder/conftest.py", "import pytest\npytest.skip(allow_module_level=True)")
     project.write("folder/test_c.py", IDLE)
     names = ("marked", "skips", "fails", "errors", "xfails", "slow", "deselected", "opted_out", "a.helper")
-    nodeids = [f"test_a.py::test_{name}" for name in names]
+    nodeids = [f"test_a.py::test_{name}" for name in (*names, "on[cpu]")]
     nodeids += [f"{file}::test_idle" for file in ("test_skipped.py", "test_ignored.py", "folder/test_c.py")]
     kept = [plant(project, nodeid, artifact=artifact) for nodeid in nodeids for artifact in ("", "graph")]
     kept += [plant(project, "test_a.py::test_subtest", artifact="graph")]

@@ -98,7 +98,8 @@ def test_a_test_is_given_only_its_own_files(store):
         store.write(store.path(nodeid, environment), "text")
     for name in ("test_step.yaml", "test_step.torch2.13-cpu.yaml.orig", "test_step.torch2.13.yaml"):
         store.path(TEST, CPU).with_name(name).write_text("somebody else's")
-    assert sorted(file.environment for file in store.stored(TEST)) == [older, CPU]
+    for reader in (store, Store(store.folder)):
+        assert sorted(file.environment for file in reader.stored(TEST)) == [older, CPU]
 
 
 def test_readers_see_whole_files_while_others_write(store):
@@ -179,6 +180,7 @@ def test_deleting_removes_only_emptied_folders(store):
     other = "tests/test_b.py::test_step"
     for nodeid in (TEST, other):
         store.write(store.path(nodeid, CPU), "text")
+    assert store.environments(TEST) == [CPU]
     store.delete(store.path(TEST, CPU))
     assert store.stored(TEST) == []
     assert os.listdir(store.folder / "tests") == ["test_b"]
