@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-import msgspec
 from msgspec.structs import replace
 
 from pytest_torchtrace.compare.aten import compare_aten
@@ -30,12 +29,12 @@ _MOST_CANDIDATES = 32
 
 def match(old: Sequence[CompileFacts], new: Sequence[CompileFacts]) -> list[tuple[int, int]]:
     """Pairs compiles of one function and role by likeness, never by id or position."""
-    waiting: dict[tuple[str, str], dict[bytes, list[int]]] = defaultdict(lambda: defaultdict(list))
+    waiting: dict[tuple[str, str], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, facts in enumerate(old):
-        waiting[facts.function, facts.role][msgspec.json.encode(facts)].append(index)
+        waiting[facts.function, facts.role][repr(facts)].append(index)
     pairs, unmatched = [], defaultdict(list)
     for index, facts in enumerate(new):
-        if twins := waiting[facts.function, facts.role].get(msgspec.json.encode(facts)):
+        if twins := waiting[facts.function, facts.role].get(repr(facts)):
             pairs.append((twins.pop(0), index))
         else:
             unmatched[facts.function, facts.role].append(index)

@@ -60,10 +60,10 @@ def build(trace: Trace, environment: str) -> Observed:
     for rank, part in trace._by_rank.items():
         sections[rank], live[rank] = _section(part)
     own = sections.pop(None, Section())
-    agreeing: dict[bytes, list[int]] = defaultdict(list)
+    agreeing: dict[str, list[int]] = defaultdict(list)
     for rank, section in sections.items():
         if rank is not None and section != Section():
-            agreeing[msgspec.json.encode(section)].append(rank)
+            agreeing[repr(section)].append(rank)
     ranks = tuple(msgspec.structs.replace(sections[group[0]], ranks=tuple(group)) for group in agreeing.values())
     return Observed(Snapshot(environment, own.summary, own.compiles, ranks), live)
 
