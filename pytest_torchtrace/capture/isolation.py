@@ -58,7 +58,7 @@ class RandomState:
 
     @classmethod
     def current(cls) -> RandomState:
-        torch, numpy = _torch(), sys.modules.get("numpy.random")
+        torch, numpy = _torch(), _numpy()
         return cls(
             random.getstate(),
             torch.default_generator.get_state() if torch else None,
@@ -86,13 +86,31 @@ def seed() -> None:
             torch.cuda.manual_seed_all(SEED)
         else:
             _seed_cuda_once_it_starts(torch)
-    if numpy := sys.modules.get("numpy.random"):
+    if numpy := _numpy():
         numpy.seed(SEED)
 
 
 @cache
 def _seed_cuda_once_it_starts(torch: Any) -> None:
     torch.cuda.manual_seed_all(SEED)
+
+
+class SeedWatch:
+    """Tells whether anything seeds torch between now and `user_seeded`, as a project's own hook may."""
+
+    def __init__(self) -> None:
+        torch = _torch()
+        self._generator = torch.default_generator if torch else None
+        if self._generator is not None:
+            self._state = self._generator.get_state()
+            self._generator.manual_seed(SEED)
+
+    def user_seeded(self) -> bool:
+        generator, self._generator = self._generator, None
+        if generator is None or generator.initial_seed() != SEED:
+            return generator is not None
+        generator.set_state(self._state)
+        return False
 
 
 def taken_over(since: RandomState) -> RandomState:
@@ -111,6 +129,11 @@ def taken_over(since: RandomState) -> RandomState:
 def import_torch() -> None:
     """A test that imports torch itself must find it seeded, whether or not it is the first to."""
     import torch  # noqa: F401
+
+
+def _numpy() -> Any:
+    """NumPy 2 loads its generator on first use, which would leave the first test to use it unseeded."""
+    return getattr(sys.modules.get("numpy"), "random", None)
 
 
 def _torch() -> Any:

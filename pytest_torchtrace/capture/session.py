@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
-from pytest_torchtrace.capture import caches, frames, isolation, listener
+from pytest_torchtrace.capture import isolation, listener
 from pytest_torchtrace.capture.children import Children
 from pytest_torchtrace.capture.emit import emit_notice
 from pytest_torchtrace.trace.records import NOTICE, Record, notice
@@ -38,7 +38,7 @@ class Capture:
         self._for_children = for_children
         self._children: Children | None = Children()
         self._undo = ExitStack()
-        self._earlier: caches.EarlierCompiles | None = None
+        self._earlier: Any = None
         self._lock = threading.RLock()
         self._armed = False
         self._paused = False
@@ -55,7 +55,7 @@ class Capture:
             self._children.start({**self._for_children, "measure_everything": self._measure_everything})
         self._install("Recording Triton's kernels", lambda undo: _module("triton_records").install(undo))
         if self._measure_everything:
-            self._install("Recording runtime estimates", caches.measure_everything)
+            self._install("Recording runtime estimates", _module("caches").measure_everything)
         if self._target is not None and outer is None:
             self._install("Predicting GPU kernels", lambda undo: _module("gpu").install(undo, self._target))
 
@@ -98,8 +98,8 @@ class Capture:
                 if Capture._active[0] is self:
                     self._arm()
                 # Last of all, so that every capture has the record before what we add to it.
-                if Capture._active[-1] is self and record.name in frames.ANNOTATED:
-                    self._install("Naming functions behind wrappers", lambda undo: frames.annotate(record))
+                if Capture._active[-1] is self and record.name in _module("frames").ANNOTATED:
+                    self._install("Naming functions behind wrappers", lambda undo: _module("frames").annotate(record))
         except Exception as error:  # It would fail the user's compile.
             self.records.append(notice(f"a record could not be read: {error!r}"))
 
@@ -109,7 +109,7 @@ class Capture:
             return
         with self._lock:
             if self._earlier is None:
-                self._earlier = caches.EarlierCompiles()
+                self._earlier = _module("caches").EarlierCompiles()
                 # Torch logs each file name once in a process, which may have been during an earlier test.
                 table = getattr(sys.modules.get("torch._logging.structured"), "INTERN_TABLE", {})
                 self.records += [Record({"str": [text, index]}) for text, index in list(table.items())]

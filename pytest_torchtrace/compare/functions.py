@@ -9,9 +9,11 @@ from collections.abc import Iterator, Sequence
 from pytest_torchtrace.compare.findings import Finding, Severity, plural
 from pytest_torchtrace.compare.hints import hint_for
 from pytest_torchtrace.snapshot.build import reason_for
-from pytest_torchtrace.snapshot.model import Function, Reason
+from pytest_torchtrace.snapshot.graph_lines import lines_of, parse_line
+from pytest_torchtrace.snapshot.model import CompileFacts, Function, Reason
 from pytest_torchtrace.trace.compiles import Compile
 from pytest_torchtrace.trace.places import Place, is_framework
+from pytest_torchtrace.trace.tensors import parse_type
 from pytest_torchtrace.trace.trace import Trace
 
 _DROPPED = "torch.compile returns the compiled function; check that its result is kept and is what gets called"
@@ -21,6 +23,29 @@ _SUPPRESSED = "torch._dynamo.config.suppress_errors hides it; turn that off to s
 def no_longer_compiled(name: str) -> Finding:
     title = f"{name} is no longer compiled"
     return Finding("regression", "not-compiled", title, hint=_DROPPED, function=name, portable=True)
+
+
+def dropped_instance(name: str, old: Sequence[CompileFacts], new: Sequence[CompileFacts]) -> Finding | None:
+    """Modules of one class, and lambdas, share a name. Fewer compiles are no gain if one of them is now left out."""
+
+    def instances(compiles: Sequence[CompileFacts]) -> set[str]:
+        return {text for facts in compiles if facts.function == name and (text := _instance(facts))}
+
+    was, now = instances(old), instances(new)
+    if not now < was:
+        return None
+    title = f"{name} is no longer compiled for one of its uses"
+    details = tuple(f"the one with {text}" for text in sorted(was - now))
+    return Finding("regression", "not-compiled", title, details, _DROPPED, function=name, portable=name != "<lambda>")
+
+
+def _instance(facts: CompileFacts) -> str:
+    """What no other compile could serve: a module's own tensors, or else the ops of a function that is no recompile."""
+    state = [f"{source} {parse_type(kind)}" for source, kind in facts.inputs.items() if re.match(r"self\b", source)]
+    if state and "break" not in facts.role:
+        return re.sub(r" \w+\[", " [", ", ".join(state))
+    ops = (parse_line(line).op for line in lines_of(facts.graph)[:-1]) if facts.role == "first compile" else ()
+    return ", ".join(ops)
 
 
 def compare_function(name: str, old: Function, new: Function, live: Trace | None) -> Iterator[Finding]:
@@ -56,7 +81,12 @@ def compare_count(name: str, old: Function, new: Function, live: Trace | None) -
         frames = [one for one in live.frames if one.function == name] if live else []
         severity: Severity = "regression" if now > was else "change"
         title = f"{name} is compiled {plural(new.compiles, 'time')}, was {old.compiles}"
-        yield Finding(severity, "compiles", title, place=_place(frames), function=name, portable=True)
+        resumed = [one.place for one in frames if one.resumed and one.place and now > was]
+        details = (f"it resumes after a graph break at lines {', '.join(str(it.line) for it in resumed)}",) * bool(
+            resumed
+        )
+        hint = "each call of a function that has a graph break cuts its caller's graph too" * bool(resumed)
+        yield Finding(severity, "compiles", title, details, hint, _place(frames), name, portable=True)
 
 
 def _added(old: Sequence[Reason], new: Sequence[Reason]) -> list[Reason]:
@@ -106,7 +136,8 @@ def _fallbacks(
 ) -> Iterator[Finding]:
     what = "fails to compile" if outcome == "error" else "is skipped by Dynamo"
     added = tuple(Counter(new) - Counter(old))
-    place = _place([one for one in frames if one.outcome == outcome])
+    fallen = [one for one in frames if one.outcome == outcome]
+    place = next((found.place for one in fallen for found in one.graph_breaks), None) or _place(fallen)
     if len(new) > len(old):
         hint = _SUPPRESSED if outcome == "error" else "a graph break in a loop or a try block drops the whole frame"
         yield Finding("regression", outcome, f"{name} {what} and runs eagerly", added, hint, place, name, portable=True)

@@ -11,7 +11,7 @@ from pytest_torchtrace.compare.collectives import compare_collectives
 from pytest_torchtrace.compare.compiles import compare_compile, match
 from pytest_torchtrace.compare.findings import SEVERITIES, Finding
 from pytest_torchtrace.compare.function_names import in_new_function_names
-from pytest_torchtrace.compare.functions import compare_count, compare_function, no_longer_compiled
+from pytest_torchtrace.compare.functions import compare_count, compare_function, dropped_instance, no_longer_compiled
 from pytest_torchtrace.compare.kernels import compare_triton
 from pytest_torchtrace.snapshot.build import LiveSection, Observed
 from pytest_torchtrace.snapshot.model import CompileFacts, Function, Section, Snapshot
@@ -65,7 +65,11 @@ def _compare_section(old: Section, new: Section, live: LiveSection | None, borro
     dropped = {entry.function for entry in old.summary.graph_breaks if (entry.under or entry.function) in gone}
     findings += [one for one in breaks if one.severity == "regression" or one.function not in dropped]
     for name, function in now.items():
-        findings += compare_function(name, was.get(name, Function(0)), function, trace)
+        found = list(compare_function(name, was.get(name, Function(0)), function, trace))
+        fewer = name in was and function.compiles < was[name].compiles and (function.under or name) not in reshaped
+        if fewer and (lost := dropped_instance(name, old.compiles, new.compiles)):
+            found = [lost, *(one for one in found if one.severity != "improvement")]
+        findings += found
         if name in was and (was[name].errors, was[name].skipped) != (function.errors, function.skipped):
             reshaped.add(function.under or name)
     for name, function in {**was, **now}.items():
@@ -89,6 +93,9 @@ def _compare_section(old: Section, new: Section, live: LiveSection | None, borro
             own_causes = _not_from_breaks(old, after)
             found = [one if one.kind in own_causes else _secondary(one) for one in found]
         findings += found
+    # Torch logs the first guard that failed, in the order of the variables' names, so alone this proves nothing.
+    if all(one.kind == "recompile-reason" for one in findings):
+        findings = []
     if not findings and len(pairs) < max(len(old.compiles), len(new.compiles)):
         findings.append(Finding("change", "compiles", "the same functions are compiled, but in other parts"))
     findings += compare_collectives(old.compiles, new.compiles, live.compiles if live else ())
@@ -102,14 +109,15 @@ def _compare_section(old: Section, new: Section, live: LiveSection | None, borro
 
 def _not_from_breaks(old: Section, new: CompileFacts) -> set[str]:
     """The kinds of finding that cutting a graph elsewhere does not explain. It moves guards, but makes none."""
-
-    def attributes(facts: CompileFacts, table: str) -> set[str]:
-        return {source.rpartition(".")[2] for source in getattr(facts.guards, table, ()) if "." in source}
-
-    kinds = {"upcast"}
+    kinds = {"upcast", "specialised"} if new.role == "first compile" and not new.under else {"upcast"}
     for table, kind in (("values", "new-value-guard"), ("identity", "new-identity-guard")):
-        if attributes(new, table).difference(*(attributes(facts, table) for facts in old.compiles)):
-            kinds.add(kind)
+        known = [entry for facts in old.compiles for entry in getattr(facts.guards, table, {}).items()]
+        names, values = {source.rpartition(".")[2] for source, _ in known}, {value for _, value in known}
+        for source, value in getattr(new.guards, table, {}).items():
+            # Across a break, an argument goes by the name that each callee gives it.
+            is_own_argument = "specialised" in kinds and value not in values
+            if source.rpartition(".")[2] not in names and ("." in source or is_own_argument):
+                kinds.add(kind)
     return kinds
 
 

@@ -8,10 +8,8 @@ from typing import Any
 import msgspec
 
 from pytest_torchtrace.capture.versions import why_compilation_is_off
-from pytest_torchtrace.compare.hints import inlining_savings
 from pytest_torchtrace.plugin.traced import TracedTest
 from pytest_torchtrace.report.results import Result, Status
-from pytest_torchtrace.report.suite import with_relative_paths
 
 
 def outcome_of(test: TracedTest) -> dict[str, Any]:
@@ -19,7 +17,10 @@ def outcome_of(test: TracedTest) -> dict[str, Any]:
     outcome: dict[str, Any] = {"finished": passed and test.looked, "used": []}
     if not (test.capture.records or test.used or test.findings):
         result = {"test": test.item.nodeid, "status": "not-compiled" if passed else "not-checked"}
-        return outcome | {"result": result, "disabled": why_compilation_is_off()}
+        return outcome | {"result": result, "disabled": "" if test.looked else why_compilation_is_off()}
+    from pytest_torchtrace.compare.hints import inlining_savings
+    from pytest_torchtrace.report.suite import with_relative_paths
+
     if test.settings.log_dir:
         test.keep_log()
 

@@ -14,6 +14,7 @@ from pytest_torchtrace.api import Failure, Trace
 from pytest_torchtrace.capture import isolation, listener
 from pytest_torchtrace.capture.children import Children, reporting_later
 from pytest_torchtrace.capture.session import Capture
+from pytest_torchtrace.capture.versions import why_compilation_is_off
 from pytest_torchtrace.compare.findings import Finding
 from pytest_torchtrace.compare.limits import Budget
 from pytest_torchtrace.plugin import COMPILED_AT_START, FIXTURES, remote
@@ -23,7 +24,6 @@ from pytest_torchtrace.plugin.outcome import outcome_of
 from pytest_torchtrace.plugin.settings import Marker, Settings, read_marker, read_settings
 from pytest_torchtrace.plugin.shared_fixtures import SharedFixtures
 from pytest_torchtrace.plugin.traced import TracedTest
-from pytest_torchtrace.plugin.verdict import judge
 from pytest_torchtrace.snapshot.file_format import SnapshotError
 from pytest_torchtrace.snapshot.store import Store
 
@@ -62,6 +62,7 @@ class Runner:
         self._begun = False
         self._running = False  # From the reset to the end of the call.
         self._in_call = False
+        self._seed_watch: isolation.SeedWatch | None = None
         self._random_state: isolation.RandomState | None = None
         self._compiled_before_collection = compiled_at_start
         self._warmed_on_import = False
@@ -104,12 +105,14 @@ class Runner:
             self._prepare(item, marker or self._defaults, measure_everything=has_fixture or needs_estimates)
             if marker or has_fixture or self._settings.update or self._has_files(item):
                 isolation.import_torch()
+            if (marker or self._defaults).seed:
+                self._seed_watch = isolation.SeedWatch()
 
     def _has_files(self, item: pytest.Item) -> bool:
         try:
             return bool(self._store.stored(item.nodeid))
         except SnapshotError:
-            return False  # The verdict reports it.
+            return True  # The verdict reports it.
 
     def start_run(self) -> None:
         if self._for_the_run is not None:
@@ -141,11 +144,18 @@ class Runner:
         if test.marker.reset:
             isolation.reset_dynamo()
         if test.marker.seed:
-            self._random_state = isolation.RandomState.current()
+            user_seeded = self._seed_watch is not None and self._seed_watch.user_seeded()
+            theirs = self._random_state = isolation.RandomState.current()
             self._shared.seed_for(test.item)
+            if user_seeded:
+                is_shuffled = getattr(test.item.config.option, "randomly_reset_seed", False)
+                (replace(theirs, python=None, numpy=None) if is_shuffled else theirs).restore()
         test.capture.start()
 
     def _end(self) -> None:
+        if self._seed_watch is not None:  # Setup may have failed before the test began.
+            self._seed_watch.user_seeded()
+            self._seed_watch = None
         if not self._running or self._test is None:
             return
         self._running = False
@@ -204,7 +214,7 @@ class Runner:
                 test.findings += call.excinfo.value.findings
         elif call.when == "call":
             self._end()
-            if not test.spoiled and (message := _judged(test)):
+            if not test.spoiled and self._has_something_to_check(test) and (message := _judged(test)):
                 test.failed = True
                 try:
                     raise Failed(message)
@@ -229,6 +239,13 @@ class Runner:
             report.torchtrace = outcome_of(test)  # type: ignore[attr-defined]
             self._test = self._item = None
         return report
+
+    def _has_something_to_check(self, test: TracedTest) -> bool:
+        """Most tests of most suites compile nothing, and should not even pay for importing the comparison."""
+        if test.capture.records or test.marker.budget or self._has_files(test.item):
+            return True
+        test.looked = (self._settings.compare or not test.marker.snapshot) and not why_compilation_is_off()
+        return False
 
     def _explain(self, test: TracedTest, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
         lines = []
@@ -255,6 +272,8 @@ class Runner:
 
 
 def _judged(test: TracedTest) -> str:
+    from pytest_torchtrace.plugin.verdict import judge
+
     try:
         return judge(test)
     except Exception as error:  # From this hook it would end the whole run.

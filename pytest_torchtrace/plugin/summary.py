@@ -9,11 +9,9 @@ from pathlib import Path
 
 from pytest_torchtrace.capture.versions import running_torch
 from pytest_torchtrace.compare.findings import Finding, plural
-from pytest_torchtrace.compare.hints import inlining_advice
 from pytest_torchtrace.plugin.settings import Settings
 from pytest_torchtrace.report.escaping import one_line, shortened
 from pytest_torchtrace.report.results import Result
-from pytest_torchtrace.report.text import shown_place, title_of
 
 _LISTED = 8
 
@@ -62,6 +60,8 @@ def _lines(totals: Totals, settings: Settings) -> Iterator[str]:
     notes = [f"{text} ({plural(n, 'test') if n > 1 else first[text]})" for text, n in notices.most_common()]
     yield from _listed("notes", notes, settings)
     if savings := +totals.savings:
+        from pytest_torchtrace.compare.hints import inlining_advice
+
         tests_ = [f"{test}: {number}" for test, number in savings.most_common()]
         heading = (
             f"inlining would have saved {plural(savings.total(), 'recompile')}; {inlining_advice(running_torch())}"
@@ -73,6 +73,10 @@ def _lines(totals: Totals, settings: Settings) -> Iterator[str]:
 
 
 def _tolerated(results: Sequence[Result], settings: Settings) -> list[str]:
+    if not any(result.findings for result in results):
+        return []
+    from pytest_torchtrace.report.text import shown_place, title_of
+
     def where(found: Finding) -> str:
         return f"  {shown_place(found.place, settings.root)}" if found.place else ""
 

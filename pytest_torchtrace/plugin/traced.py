@@ -15,7 +15,7 @@ from pytest_torchtrace.api import Trace
 from pytest_torchtrace.capture.session import Capture
 from pytest_torchtrace.compare.findings import Finding
 from pytest_torchtrace.plugin.settings import Marker, Settings
-from pytest_torchtrace.report.text import command_line, render
+from pytest_torchtrace.report.escaping import command_line
 from pytest_torchtrace.snapshot.environment import Environment
 from pytest_torchtrace.snapshot.file_format import DamagedSnapshot, dumps
 from pytest_torchtrace.snapshot.store import Store
@@ -96,6 +96,8 @@ class TracedTest:
         return command_line([word.replace(f"{here}/", "", 1) for word in tlparse_command(log)])
 
     def message(self, findings: list[Finding], snapshots: list[Path], *, can_update: bool, log: bool = True) -> str:
+        from pytest_torchtrace.report.text import render
+
         footer: list[tuple[str, str] | str] = [("Note", notice) for notice in self.all_notices()[:3]]
         if self.borrowed:
             footer.append(("Borrowed", f"{self.borrowed}, since this environment has no snapshot"))

@@ -52,9 +52,6 @@ def _check_snapshots(test: TracedTest) -> list[Finding]:
     if not test.capture.heard_all and (stored or frames_compiled()):
         title = "the test removed the handlers of the logger torch.__trace, so its compiles could not be seen"
         return [Finding("regression", "not-looked", title, hint="leave that logger alone, or mark it no_torchtrace")]
-    if not stored and not test.capture.records:
-        test.looked = not why_compilation_is_off()
-        return []
     environment = environment_of(test.trace, running_torch())
     observed = build(test.trace, str(environment))
     if not test.trace.frames and (switch := why_compilation_is_off()) and (stored or not observed.snapshot.sections):

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
+import shlex
+import subprocess
+from collections.abc import Sequence
 
 # Control characters, line separators, the marks that reverse the reading order, and what UTF-8 cannot encode.
 _UNSAFE = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff"
@@ -22,6 +26,11 @@ def printable(text: str) -> str:
 
 def shortened(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def command_line(arguments: Sequence[str]) -> str:
+    """A command that can be pasted into a shell, whatever a test's id holds."""
+    return subprocess.list2cmdline(arguments) if os.name == "nt" else shlex.join(arguments)
 
 
 def _written_out(match: re.Match[str]) -> str:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import re
-import shlex
-import subprocess
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
@@ -83,11 +80,6 @@ def shown_place(place: Place, root: Path | None) -> str:
     if root is not None and Path(file).is_relative_to(root):
         file = Path(file).relative_to(root).as_posix()
     return one_line(f"{file}:{place.line}")
-
-
-def command_line(arguments: Sequence[str]) -> str:
-    """A command that can be pasted into a shell, whatever a test's id holds."""
-    return subprocess.list2cmdline(arguments) if os.name == "nt" else shlex.join(arguments)
 
 
 def headline(findings: Sequence[Finding]) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +31,7 @@ from pytest_torchtrace.trace.triton_ir import STAGES
 Exclusions = Sequence[str | re.Pattern[str]]
 
 _OUTPUT_CODE = ("inductor_output_code", "torchtrace_predicted_code")
+_COUNTERS_AND_LINES = ("describer_id", re.compile(r"stack'\]\[\d+\]\['(?:line|filename|loc)'\]$"))
 # The other metrics are times, cache counts and settings of the machine.
 _STABLE_METRICS = ("graph_op_count", "graph_node_count", "graph_input_count", "fail_type", "has_guarded_code")
 
@@ -85,12 +87,17 @@ def canonical_artifact(record: Record, compile: Compile | None, form: Form) -> C
     if re.match(r"\s*class \S+\(torch\.nn\.Module\):", text):
         graph = canonical_graph(parse_graph(text), compile)
         return entry("graph", graph.text, graph.places)
+    content: Any = without_noise(text)
     if record.fields.get("encoding") == "json" or text.lstrip().startswith(("{", "[")):
-        try:
-            return entry("json", _quiet(json.loads(text)))
-        except ValueError:
-            pass  # Torch calls some plain text JSON.
-    return entry("text", without_noise(text))
+        with suppress(ValueError):  # Torch calls some plain text JSON.
+            content = _quiet(json.loads(text))
+    if record.payload is None:
+        return entry("json", without(content, _COUNTERS_AND_LINES))
+    if record.name == record.kind and record.fields:
+        return entry(
+            "json", {"metadata": _quiet(json.loads(json.dumps(record.fields, default=str))), "payload": content}
+        )
+    return entry("text" if isinstance(content, str) else "json", content)
 
 
 def without(data: Any, exclude: Exclusions, path: str = "root") -> Any:

@@ -97,6 +97,7 @@ class _Writer:
     def __init__(self, root: Graph, compile: Compile | None) -> None:
         self.bodies: dict[tuple[str, ...], _Body] = {}
         self._inputs = InputNames(compile)
+        self._ends_in_break = bool(compile and compile.graph_breaks)
         self._symbols = Symbols()
         self._groups: dict[str, int] = {}
         self._attributes = {name: graph for part in root.walk() for name, graph in part.subgraphs.items()}
@@ -130,6 +131,11 @@ class _Writer:
                 reads.append(self._reads(node, known, bodies))
                 known[node.name] = len(steps)
                 steps.append(node)
+        if parameters is None and self._ends_in_break:  # Variables that a closure shares come in order of their names.
+            references = sorted(
+                (ref for _, ref in reads[-1]), key=lambda ref: (isinstance(ref, str), str(ref).zfill(9))
+            )
+            reads[-1] = [(at, ref) for (at, _), ref in zip(reads[-1], references, strict=True)]
         ops = [re.sub(r"\W", "", short_op(node.op)).strip("_") or "value" for node in steps]
         names = name_values([(op, [ref for _, ref in read]) for op, read in zip(ops, reads, strict=True)])
         result = CanonicalGraph()
@@ -151,6 +157,8 @@ class _Writer:
     ) -> list[tuple[ast.Name, Reference]]:
         called = [bodies[name.id] for name in node.names if name.id in bodies]
         found = {name: known[name.id] for name in node.names if name.id in known}
+        # Bare, these could be taken for a variable of that name.
+        found |= {name: f"math.{name.id}" for name in node.names if name.id in ("inf", "nan") and name not in found}
         order: list[int] = []
         if called and node.op in _SORTS_OPERANDS and isinstance(node.expression, ast.Call):
             operands = getattr(node.expression.args[-1], "elts", ())

@@ -54,7 +54,7 @@ def fallback_name(mangled: str) -> str:
 
 
 def _key(text: str) -> str:
-    return "_".join(re.findall(r"[^\W_]+", text))
+    return "_".join(re.findall(r"[A-Za-z0-9]+", text))
 
 
 def _index(sources: Iterable[str]) -> dict[str, list[str]]:

@@ -14,7 +14,7 @@ _LINE = re.compile(r"( *)(?:(%?\w+) = )?(.*?)(?:  # ([^'\"#]*))?", re.DOTALL)
 _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _SOURCE = r"[^\W\d]\w*(?:\.\w+\b(?!\()|\.values\(\)|\[(?:\*|\d+|'[^']*')\])*"
 _OPERAND = re.compile(rf"{_STRING}|<[\w ']+>|(?<![\w.])(%\w+|{_SOURCE})(?![\w(]|=(?!=)| = )")
-_CONSTANTS = ("torch", "None", "True", "False", "Ellipsis", "inf", "nan", "math", "operator", "return", "subgraph")
+_CONSTANTS = ("torch", "None", "True", "False", "Ellipsis", "math", "operator", "return", "subgraph")
 
 
 @dataclass(frozen=True)

@@ -59,8 +59,7 @@ def describe_value(guard: Guard) -> str:
     value = guard.value
     if value.startswith(("{", "frozenset({")) and ": " not in value:  # A set prints in the order of its hashes.
         value = "{" + ", ".join(sorted(value[value.index("{") + 1 : value.rindex("}")].split(", "))) + "}"
-    if "tmp" in value.lower() or "temp" in value.lower():
-        value = re.sub(r"^'(?:/|[A-Za-z]:\\).*'$", "'<temporary path>'", value)
+    value = re.sub(r"^'(?:/[^/]+/|[A-Za-z]:\\).*'$", "'<path>'", value)
     value = rounded(without_identities(value))
     return value if len(value) <= _LONGEST_VALUE else f"{value[:_LONGEST_VALUE]}... ({len(value)} characters)"
 

@@ -16,6 +16,7 @@ _CLASS = re.compile(r"class (.+?)\(torch\.nn\.Module\):")
 _PLACE = re.compile(r"# File: (.+?):(\d+)(?: in (.+?))?, code: ?(.*)")
 _ASSIGNMENT = re.compile(r'(\w+)(?: ?: (?:"(.*?)"|[\w.]+))? = (.+)')
 _DECLARATION = re.compile(r'(\w+)(?: ?: (?:"(.*?)"|[^=]+))?(?: = .*)?')
+_DECLARATIONS = re.compile(r'(?:\w+: "[^"]*";? ?)+(?: +# .*)?')
 _RELEASES = re.compile(r";  (?:\w+ = )+None$")
 _TRAILING_COMMENT = re.compile(r"  # [^'\"]*$|(?<=,)  # .*$")
 _CALLED_OP = re.compile(r"torch\.ops\.([\w.]+)\(")
@@ -181,10 +182,10 @@ def _add_statement(graph: Graph, line: str, place: Place | None, declared: dict[
         # A joint or exported graph takes trees and unpacks its real inputs here.
         names = re.findall(r"\w+", line.partition("=")[0])
         graph.inputs = [Node(name, annotation=declared.get(name, "")) for name in names]
+    elif _DECLARATIONS.fullmatch(line):
+        declared.update(re.findall(r'(\w+): "([^"]*)"', line))
     elif match := _ASSIGNMENT.fullmatch(line):
         graph.nodes.append(Node(match[1], match[3], match[2] or "", place))
-    elif line.endswith(";"):
-        declared.update(re.findall(r'(\w+): "(.*?)";', line))
     else:
         # `x += 1;  y: "f32[]" = x` and `x[0] = 1;  setitem = x`
         statement, separator, rest = line.rpartition(";  ")

@@ -7,6 +7,8 @@ import sys
 from dataclasses import dataclass
 from typing import Literal
 
+from pytest_torchtrace.trace.places import is_framework
+
 Category = Literal["tensor", "value", "length", "type", "identity", "shape", "state", "boilerplate"]
 
 _BY_KIND: dict[str, Category] = {
@@ -19,13 +21,14 @@ _FLAGS = ("NONE_MATCH", "TRUE_MATCH", "FALSE_MATCH")
 _GLOBAL = re.compile(r"\bG\['([^']+)'\]")
 _TORCH_ALIASES = frozenset({"torch", "F", "nn", "dist", "np", "pytree", "funcol", "tl", "triton"})
 _MACHINERY = re.compile(
-    r"\.__(?:defaults|kwdefaults|code|name|qualname|module|class|annotations|signature|func)__|\._\w*hooks\w*"
+    r"\.__(?:kw)?defaults__(?:\[[^\]]*\])?$|\.__(?:code|name|qualname|module|class|annotations|signature|func)__|\._\w*hooks\w*"
     r"|'_compiled_call_impl'|\._compiled_call_impl|\._torchdynamo|__torch_function_mode|___get_torch_function"
     r"|\.__tensor_flatten__|\['@py"
 )
 _MODULE_TABLE = re.compile(
     r"\._(?:modules|parameters|buffers|non_persistent_buffers_set)\)*(?:\[\d+\])?$|\.__dict__\)?$"
 )
+_READER = re.compile(r"# ((?:(?!# ).)+?):\d+ in ")
 _SIZE = re.compile(r"\.(?:size|stride)\(\)\[|\.storage_offset\(\)")
 _CODE_TYPE = re.compile(
     r"^(?:type|module|code|cell|function|method|\w+_descriptor|method-wrapper|builtin_function_or_method|property"
@@ -53,7 +56,7 @@ class Subject:
         return found
 
 
-def categorise(kind: str, code: str, subject: Subject, torch_frame: bool) -> Category:
+def categorise(kind: str, code: str, comment: str, subject: Subject, torch_frame: bool) -> Category:
     if kind == "TENSOR_MATCH":
         return "tensor"
     if kind in ("GLOBAL_STATE", "DEFAULT_DEVICE", "TORCH_FUNCTION_MODE_STACK"):
@@ -61,11 +64,11 @@ def categorise(kind: str, code: str, subject: Subject, torch_frame: bool) -> Cat
     if kind in ("LAMBDA_GUARD", "SYMBOLIC_SHAPE_GUARD") and not subject.source:
         return "shape" if _is_about_sizes(code) else "boilerplate"
     category = _BY_KIND.get(kind, "boilerplate")
-    if category == "boilerplate" or _is_machinery(subject, torch_frame):
+    if category == "boilerplate" or _is_machinery(subject, comment, torch_frame):
         return "boilerplate"
     source = subject.source
     is_global = _GLOBAL.search(source) is not None
-    if "__closure__" in source and not (category == "value" and subject.type in ("int", "float")):
+    if "__closure__" in source and not (category == "value" and subject.type in ("int", "float", "str")):
         return "boilerplate"  # A decorator's settings.
     if category == "identity":
         if subject.is_enum or not subject.type or _CODE_TYPE.search(subject.type):
@@ -74,7 +77,9 @@ def categorise(kind: str, code: str, subject: Subject, torch_frame: bool) -> Cat
         return "boilerplate" if is_torch_handle or (is_global and "." not in subject.type) else "identity"
     if is_global and (category != "value" or "dict.keys(" in source):
         # Registries fill in the order of imports, which follows the selection of tests.
-        return "length" if category == "length" and re.fullmatch(r"G\['\w+'\]", source) else "boilerplate"
+        is_own_list = kind == "LENGTH_CHECK" and "__import_" not in source and "dict.keys(" not in source
+        is_own = category == "length" and (is_own_list or re.fullmatch(r"G\['\w+'\]", source))
+        return "length" if is_own else "boilerplate"
     if kind in _FLAGS and "G['__import_" in source and re.search(r"\._|\['_", source.partition("']")[2]):
         return "boilerplate"  # A library's private switches describe the machine.
     if category == "type" and ("._modules[" in source or _CODE_TYPE.search(subject.type) or not subject.type):
@@ -94,7 +99,7 @@ def _is_torch_data(type_name: str) -> bool:
     return type_name.startswith(("torch.nn.", "torch.optim.", "torch.Tensor"))
 
 
-def _is_machinery(subject: Subject, torch_frame: bool) -> bool:
+def _is_machinery(subject: Subject, comment: str, torch_frame: bool) -> bool:
     source = subject.source
     if not source or "__import__(" in source or _MACHINERY.search(source) or _MODULE_TABLE.search(source):
         return True
@@ -108,7 +113,9 @@ def _is_machinery(subject: Subject, torch_frame: bool) -> bool:
             return True
     owners = subject.owners()
     if owners and owners[0].type.startswith("torch.nn.") and subject.type.rpartition(".")[0] in ("", "torch"):
-        return True  # A built-in module's settings, which show in the graph.
+        # A built-in module's settings show in the graph. Torch does not read what the user has added to one.
+        reader = _READER.search(comment)
+        return reader is None or is_framework(reader[1])
     for owner in owners:
         if owner.type.startswith(("torch.", "logging.", "os.")) and not _is_torch_data(owner.type):
             return True

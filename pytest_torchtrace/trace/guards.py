@@ -123,7 +123,7 @@ def parse_guards(
         line = line.replace(INLINE_TAG, "") if tagged else line
         code = _CODE.match(line)[0]  # type: ignore[index]  # The pattern matches the empty string.
         comment, code = line[len(code) + 1 :].strip(), code.strip()
-        category = "identity" if tagged else categorise(kind, code, subject, torch_frame)
+        category = "identity" if tagged else categorise(kind, code, comment, subject, torch_frame)
         type_name = subject.type.rpartition(".")[2]
         guards.append(
             Guard(kind, category, subject.source, code, comment, type_name, tagged, compile_id, namer, locate)

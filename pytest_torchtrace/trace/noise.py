@@ -7,6 +7,7 @@ import re
 _PATH = re.compile(
     r"(?:(?<![\w.:/\\>)\]*])(?:\.{0,2}/|[A-Za-z]:\\+))(?:[^\s'\"/\\:,()\[\]]+[/\\]+)+([^\s'\"/\\:,()\[\]]*)"
 )
+_QUOTED_FILE = re.compile(r'(File ")[^"\n]*[/\\]')  # Its folders may hold blanks.
 _DECIMAL = re.compile(r"(_|[\w\]]\[|id[=(:] ?|_id\([^()]*, )?(?<![\d.])(\d{10,15})(?![\d.])")
 _IDENTITIES = (
     (re.compile(r"\x1b\[[0-9;]*m"), ""),
@@ -23,6 +24,7 @@ _IDENTITIES = (
     (re.compile(r"(device\(type='\w+'), index=\d+\)"), r"\1)"),
 )
 _CIRCUMSTANCES = (
+    (re.compile(r"^os\.environ\[.*\n", re.MULTILINE), ""),
     (re.compile(r"(\.pyi?):\d+"), r"\1"),
     (re.compile(r"(\.pyi?\"?),? line \d+"), r"\1"),
     (re.compile(r"AOT ID: \['\d+_"), "AOT ID: ['"),
@@ -56,7 +58,7 @@ def _address(match: re.Match[str]) -> str:
 
 def without_noise(text: str) -> str:
     """Also drops line numbers, times and hashes. For prose, and for artifacts whose form we do not know."""
-    text = without_identities(text)
+    text = without_identities(_QUOTED_FILE.sub(r"\1<path>/", text))
     for pattern, replacement in _CIRCUMSTANCES:
         text = pattern.sub(replacement, text)
     return text

@@ -12,7 +12,7 @@ _TORCH = re.compile(
     r"(^|/)torch/(?!.*/test_[^/]*$)(_\w+|amp|ao|autograd|backends|compiler|cuda|distributed|distributions|export|func|"
     r"functional|fx|jit|library|masked|nested|nn|optim|overrides|random|sparse|testing|utils)(/|\.py$)"
     r"|^(_dynamo|_inductor|_functorch|_higher_order_ops|_subclasses|_library|_refs|_decomp|_prims\w*|nn/modules|"
-    r"nn/parallel|nn/utils|fx/experimental)/|^(_ops|_tensor|_compile|nn/functional|utils/_\w+)\.py$"
+    r"nn/parallel|nn/utils|nn/attention|ao/nn|fx/experimental)/|^(_ops|_tensor|_compile|nn/functional|utils/_\w+)\.py$"
 )
 _PYTHON = re.compile(r"^<frozen |^<eval_with_key>|(^|/)[Ll]ib/(python3\.\d+t?/)(?!site-packages|dist-packages)")
 _RESUMED = re.compile(r"(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)+")

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pytest_torchtrace.trace import names
-from pytest_torchtrace.trace.grouping import group
 from pytest_torchtrace.trace.records import NOTICE, Record
 
 if TYPE_CHECKING:
@@ -61,6 +60,8 @@ class Trace:
 
     @property
     def _grouped(self) -> tuple[list[Compile], list[Process]]:
+        from pytest_torchtrace.trace.grouping import group
+
         return self._view("grouped", lambda: group(self._records, self._record_ranks))
 
     @property

@@ -34,6 +34,14 @@ def titles(old, new, arguments=None, new_arguments=None, backend="eager", **opti
             "def f(a, b):\n z, y = a.sin(), b.cos()\n torch._dynamo.graph_break()\n return z - y",
         ),
         (
+            "def f(a, b): return (a - b).clamp(max=float('inf'))",
+            "def f(inf, θ): return (inf - θ).clamp(max=float('inf'))",
+        ),
+        (
+            "def f(a, b):\n p, q = a.sin(), b.cos()\n torch._dynamo.graph_break()\n return (lambda: p - q)()",
+            "def f(a, b):\n z, y = a.sin(), b.cos()\n torch._dynamo.graph_break()\n return (lambda: z - y)()",
+        ),
+        (
             "def f(a, b): return torch.cond(a.sum() > 0, lambda: a - b, lambda: b.sin())",
             "def f(z, b): return torch.cond(z.sum() > 0, lambda: z - b, lambda: b.sin())",
         ),
@@ -49,6 +57,7 @@ def test_a_consistent_renaming_is_no_change(old, new, dynamic):
     [
         ("def f(a, b): return a - b", "def f(a, b): return b - a", "change: f: graph passes other values to sub"),
         ("def f(a, b): return a - b", "def f(p, q): return q - p", "change: f: graph passes other values to sub"),
+        ("def f(θ, é): return θ - é", "def f(é, θ): return θ - é", "change: f: graph passes other values to sub"),
         ("def f(a, b): return a.sum(0)", "def f(a, b): return a.sum(1)", "change: f: graph has other arguments to sum"),
         ("def f(a, b): return a.sin().cos()", "def f(a, b): return a.cos()", "change: f: graph loses sin"),
         (
@@ -94,3 +103,64 @@ def test_a_removed_break_does_not_hide_a_new_guard():
     head = "class state: steps = 0\ndef f(a, b):\n a = a.cos()\n"
     old, new = head + " torch._dynamo.graph_break()\n return a.sin()", head + " return a.sin() * (state.steps < 9)"
     assert "regression: f: new guard on the value of state.steps (0)" in titles(old, new)
+
+
+@pytest.mark.parametrize(
+    ("setup", "read", "source"),
+    [
+        ("fc = torch.nn.Linear(6, 6)\nfc.step = 1", "fc.step", "fc.step"),
+        ("class Config: step = 3\ndef helper(config=Config()): return config.step", "helper()", ".step"),
+        ("helper = (lambda name: lambda: len(name))('layer0')", "helper()", "helper.__closure__[*]"),
+        ("STATS = {'history': [1, 2]}", "len(STATS['history'])", "STATS['history']"),
+    ],
+)
+def test_a_guard_on_the_users_state_is_no_boilerplate(setup, read, source):
+    old = f"{setup}\ndef f(a, b): return a.sin()"
+    assert any("new guard" in title and source in title for title in titles(old, f"{old} if {read} < 99 else b"))
+
+
+@pytest.mark.parametrize(
+    ("new", "expected"),
+    [
+        ("a.cos() + torch.ones(6)", "dimension 1 of a is specialised to 6"),
+        ("a.cos() * len(b)", "new guard on the value of b"),
+    ],
+)
+def test_a_removed_break_hides_no_regression_in_an_argument(new, expected):
+    old = "def f(a, b):\n a = a.sin()\n torch._dynamo.graph_break()\n return a.cos()"
+    found = titles(old, f"def f(a, b):\n a = a.sin()\n return {new}", (torch.ones(4, 6), "name"), dynamic=True)
+    assert found[0].startswith("regression")
+    assert expected in found[0]
+
+
+def run_each(calls):
+    torch._dynamo.reset()
+    with pytest_torchtrace.capture() as trace:
+        for function, *arguments in calls:
+            torch.compile(function, backend="eager")(*arguments)
+    return build(trace, "torch2.13-cpu")
+
+
+@pytest.mark.parametrize("kept", [0, 1])
+@pytest.mark.parametrize(
+    "functions",
+    [(torch.nn.Linear(3, 3), torch.nn.Linear(3, 5)), (lambda x: x.sin(), lambda x: x.cos())],
+    ids=["modules", "lambdas"],
+)
+def test_dropping_one_of_two_compiles_of_one_name_is_a_regression(functions, kept):
+    calls = [(function, torch.ones(3)) for function in functions]
+    first = compare(run_each(calls).snapshot, run_each([calls[kept]]))[0]
+    assert (first.severity, first.kind) == ("regression", "not-compiled")
+
+
+def test_a_recompile_that_is_gone_is_an_improvement():
+    model = torch.nn.Linear(3, 3)
+    before = run_each([(model, torch.ones(3)), (model, torch.ones(2, 3))])
+    assert [found.severity for found in compare(before.snapshot, run_each([(model, torch.ones(3))]))] == ["improvement"]
+
+
+def test_renaming_does_not_change_why_a_function_recompiles():
+    def twice(function):
+        return run_each([(function, torch.ones(3), torch.ones(3)), (function, torch.ones(4), torch.ones(4).double())])
+
+    assert compare(twice(lambda q, k: q + k).snapshot, twice(lambda a, b: a + b)) == []

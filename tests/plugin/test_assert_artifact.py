@@ -147,3 +147,29 @@ def test_inductors_artifacts_are_there_on_a_cache_hit_too(project):
     assert "cpp_fused_sin" in calls
     assert "for(" not in calls.replace(" ", "")
     assert "for(" in bodies.replace(" ", "")
+
+
+def test_a_backends_own_kind_keeps_its_metadata_and_torchs_lose_their_counters(project):
+    project.write(
+        "test_a.py",
+        """
+        import torch
+
+        def backend(graph, inputs):
+            torch._logging.trace_structured("tiling", lambda: {"tiles": 3}, payload_fn=lambda: "same")
+            return graph
+
+        def test_a(assert_artifact):
+            torch.compile(lambda x: x + 1, backend=backend)(torch.ones(1))
+            for name in ("describe_source", "tiling"):
+                assert_artifact(name)
+
+        def test_joint(assert_artifact):
+            torch.compile(lambda xx: xx.sin(), backend="aot_eager", dynamic=True)(torch.ones(2, requires_grad=True))
+            assert_artifact("aot_joint_graph")
+        """,
+    )
+    project.run("--snapshot-update").assert_outcomes(passed=2)
+    project.edit("test_a.py", "xx", "y")
+    project.edit("test_a.py", '"tiles": 3', '"tiles": 4')
+    assert "root['metadata']['tiles'] is 4, was 3" in only_failure(project.run())

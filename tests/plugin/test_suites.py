@@ -269,6 +269,15 @@ def test_baked_in():
     assert "unseeded random number" in message
 
 
+def test_a_hook_that_seeds_wins(project):
+    project.write("conftest.py", "import torch\ndef pytest_runtest_setup():\n    torch.manual_seed(1234)\n")
+    project.write(
+        "test_a.py",
+        HEAD + "@pytest.mark.parametrize('n', [1, 2])\ndef test_a(n):\n    assert torch.initial_seed() == 1234\n",
+    )
+    project.run("--torchtrace").assert_outcomes(passed=2)
+
+
 def test_all_that_was_changed_is_put_back(project):
     import os
 
