@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from pytest_torchtrace.cli.arguments import DIFFERENT, FINE, CommandError
 from pytest_torchtrace.cli.common import overview_for_report, print_findings, publish
+from pytest_torchtrace.cli.incomplete import allow_for_incomplete, describe, incomplete_compiles
 from pytest_torchtrace.cli.schedules import compare_schedules
 from pytest_torchtrace.cli.sides import Side, Tests, read_side, tests_in
 from pytest_torchtrace.cli.terminal import Terminal
@@ -52,7 +53,7 @@ def _compare_folders(old: Tests, new: Tests, options: Namespace, terminal: Termi
 
 def _result(name: str, old: Side, new: Side, options: Namespace) -> Result:
     borrowed = bool(old.torch and new.torch and old.torch != new.torch and old.whole and not options.all_facts)
-    findings = _findings(old, new, borrowed)
+    findings = allow_for_incomplete(_findings(old, new, borrowed), old, new)
     summary = overview_for_report(new.trace, options)
     notices = [*_notices(old), *_notices(new)]
     if borrowed:
@@ -79,7 +80,7 @@ def _result(name: str, old: Side, new: Side, options: Namespace) -> Result:
 
 
 def _notices(side: Side) -> list[str]:
-    texts = side.trace.notices if side.trace else ()
+    texts = [*(side.trace.notices if side.trace else ()), *map(describe, incomplete_compiles(side))]
     return [f"{side.path}: {text.removeprefix(f'{side.path.name}: ')}" for text in texts]
 
 

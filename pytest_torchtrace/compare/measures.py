@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from pytest_torchtrace.trace.triton_builds import NotPredicted
 
 _NEEDS_A_GPU = "run on a GPU, or predict one with --torchtrace-target"
+_DISABLED = re.compile(r"<(?:function|bound method) ([\w.<>]+) .*torch\.compiler\.disable")
 
 
 class Unmeasured(Exception):
@@ -60,6 +62,7 @@ class Scope:
     estimates: Callable[[], Sequence[GraphEstimate]]
     prediction_gaps: Callable[[], Sequence[NotPredicted]]
     accepted_breaks: tuple[str, ...]
+    backwards: Sequence[Compile]  # Compiled before the block, with a backward that first ran inside it.
 
     @property
     def compiled(self) -> list[Compile]:
@@ -107,7 +110,9 @@ def _recompiles(scope: Scope) -> list[Measure]:
 
 
 def _is_accepted(found: GraphBreak, accepted: Iterable[str]) -> bool:
-    names = {found.function, found.function.rpartition(".")[2]}
+    # The break at a call of a disabled function is in the caller, but it is the callee that users know it by.
+    functions = [found.function, *_DISABLED.findall(found.explanation)]
+    names = {name for function in functions for name in (function, function.rpartition(".")[2])}
     return any(name in names or name.casefold() in (found.id, found.reason.casefold()) for name in accepted)
 
 
@@ -153,8 +158,9 @@ def _identity_guards(scope: Scope) -> list[Measure]:
 def _collectives(scope: Scope) -> list[Measure]:
     events = [
         Event(f"{frame.function}: {it.name} of {it.dtype}[{', '.join(it.shape)}], {it.phase}", _line(it.place, frame))
-        for frame in scope.compiled
+        for frame in (*scope.backwards, *scope.compiled)
         for it in frame.collectives
+        if it.phase == "backward" or frame not in scope.backwards
     ]
     return _count(events, "collective")
 
@@ -194,7 +200,8 @@ def _kernel_event(kernel: Kernel) -> Event:
 
 def _kernels(scope: Scope) -> list[Measure]:
     kernels = scope.kernels()
-    if scope.graphs and not kernels and not any(frame.artifacts("inductor_output_code") for frame in scope.graphs):
+    graphs = [*scope.backwards, *scope.graphs]
+    if graphs and not kernels and not any(frame.artifacts("inductor_output_code") for frame in graphs):
         raise Unmeasured("the backend generates no kernels", 'compile with backend="inductor"')
     # An autotuner builds one kernel in each of its configurations.
     tuned = {(it.name, it.predicted, str(it.signature)): it for it in kernels if it.autotuned and not it.generated}
@@ -208,7 +215,7 @@ def _kernels(scope: Scope) -> list[Measure]:
 def _resource(scope: Scope, field: str, noun: str) -> list[Measure]:
     """The most that any one kernel uses."""
     known = [kernel for kernel in scope.kernels() if getattr(kernel, field) is not None]
-    if not known and (scope.compiled or scope.kernels()):
+    if not known and (scope.compiled or scope.backwards or scope.kernels()):
         raise Unmeasured("no Triton kernel was built", _NEEDS_A_GPU)
     measures = []
     for predicted, group in _by_target(known).items():

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pytest_torchtrace.compare.hints import hint_for
 from pytest_torchtrace.snapshot.estimates import op_name
+from pytest_torchtrace.trace.collectives import Collective
 from pytest_torchtrace.trace.compiles import Compile
 from pytest_torchtrace.trace.estimates import ARTIFACT, parse_estimates
 from pytest_torchtrace.trace.graph_order import graph_order
@@ -80,10 +81,17 @@ def cache(compile: Compile) -> list[Step]:
     return [Step(text, text, compile.place, "; ".join(compile.cache_bypasses))]
 
 
-def collectives(compile: Compile) -> list[Step]:
+def _describe(one: Collective, by_group: bool = False) -> str:
+    tensors = [(it.dtype, it.shape) for it in one.coalesced] or [(one.dtype, one.shape)]
+    sent = " and ".join(f"{dtype}[{', '.join(shape)}]" for dtype, shape in tensors if dtype)
+    text = one.name if one.reduce_op in ("", "sum") else f"{one.name} ({one.reduce_op})"
+    return text + f" of {sent}" * bool(sent) + f" on group {one.group}" * bool(by_group and one.group)
+
+
+def collectives(compile: Compile, *, by_group: bool = False) -> list[Step]:
     steps = []
     for one in compile.collectives:
-        text = f"{one.name} of {one.dtype}[{', '.join(one.shape)}]" if one.dtype else one.name
+        text = _describe(one, by_group)
         where = f"the backward of {compile.function}" if one.phase == "backward" else compile.function
         steps.append(Step(text, f"{text} in {where}", one.place or compile.place))
     return steps
@@ -151,7 +159,33 @@ def op_outputs(compile: Compile) -> list[Step] | None:
     ]
 
 
-def runs(trace: Trace, compiles: dict[Role, Compile]) -> Iterator[tuple[Role | None, Step]]:
+def runs(
+    traces: Mapping[int, Trace], compiles: Mapping[int, Mapping[Role, Compile]], *, by_group: bool = False
+) -> dict[int, list[tuple[Role | None, Step]]]:
+    """The graphs that each rank ran. The compiles of one frame are told apart by their collectives."""
+    sends = {
+        compile: tuple(_describe(one, by_group) for one in compile.collectives)
+        for rank in traces
+        for compile in compiles[rank].values()
+    }
+    variants: defaultdict[tuple[str, int], dict[int, set[tuple[str, ...]]]] = defaultdict(dict)
+    for rank in traces:
+        for role, compile in compiles[rank].items():
+            variants[role[:2]].setdefault(rank, set()).add(sends[compile])
+    # Where the ranks did not even compile the same collectives, that is the finding, and each run would repeat it.
+    alike = {frame for frame, own in variants.items() if len(set(map(frozenset, own.values()))) == 1}
+    telling = {
+        compile: sends[compile]
+        for rank in traces
+        for role, compile in compiles[rank].items()
+        if role[:2] in alike and len(variants[role[:2]][rank]) > 1
+    }
+    return {rank: list(_runs(trace, compiles[rank], telling)) for rank, trace in traces.items()}
+
+
+def _runs(
+    trace: Trace, compiles: Mapping[Role, Compile], sends: Mapping[Compile, tuple[str, ...]]
+) -> Iterator[tuple[Role | None, Step]]:
     role_of = {compile: role for role, compile in compiles.items()}
     for graph in graph_order(trace) or ():
         if isinstance(graph, str):
@@ -159,4 +193,7 @@ def runs(trace: Trace, compiles: dict[Role, Compile]) -> Iterator[tuple[Role | N
         else:
             function, frame, _ = role_of[graph]
             text = f"a run of {'the rest of ' if graph.resumed else ''}{function}"
-            yield (function, frame, 0), Step((function, frame), text, graph.place)
+            if (sent := sends.get(graph)) is not None:
+                more = f" and {len(sent) - 3:,} more" if len(sent) > 3 else ""
+                text += f" with {', '.join(sent[:3]) or 'no collective'}{more}"
+            yield (function, frame, 0), Step((function, frame, sent), text, graph.place)

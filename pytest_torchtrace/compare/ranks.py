@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 
 import msgspec
@@ -75,17 +76,43 @@ def rank_report(trace: Trace, ignore: Collection[str] = ()) -> RankReport:
     aspects = []
     for name in (name for name in ASPECTS if name not in ignore):
         if name == "order":
-            runs = {rank: list(rank_steps.runs(part, compiles[rank])) for rank, part in ranks.items()}
-            sequences = {rank: [steps] for rank, steps in runs.items() if steps}
+            sequences = {rank: [steps] for rank, steps in rank_steps.runs(ranks, compiles).items() if steps}
         else:
             by_view = [_steps(view, compiles) for view in views[name]]
             sequences = {rank: [steps[rank] for steps in by_view] for rank in ranks}
         if name == "cache" and not any(steps for (steps,) in sequences.values()):
             sequences = {}
         groups = _groups(sequences, fewest_first=name == "recompiles") if len(sequences) > 1 else ()
-        aspects.append(Aspect(name, groups, tuple(rank for rank in ranks if rank not in sequences)))
         findings += [_finding(name, groups[0], odd, sequences, compiles) for odd in groups[1:]]
+        if name in ("collectives", "order"):
+            groups, more = _split_by_process_group(name, groups, ranks, compiles)
+            findings += more
+        aspects.append(Aspect(name, groups, tuple(rank for rank in ranks if rank not in sequences)))
     return RankReport(tuple(ranks), tuple(aspects), tuple(findings), _spread(ranks.values()))
+
+
+def _split_by_process_group(
+    aspect: str, groups: Sequence[tuple[int, ...]], traces: Mapping[int, Trace], compiles: _Compiles
+) -> tuple[tuple[tuple[int, ...], ...], list[Finding]]:
+    """Sub-groups differ by design, so only ranks that use the same process groups must use them in the same order."""
+    split: list[tuple[int, ...]] = []
+    findings = []
+    for agreeing in groups:
+        peers: defaultdict[frozenset[str], dict[int, Trace]] = defaultdict(dict)
+        for rank in agreeing:
+            peers[frozenset(one.group for one in traces[rank].collectives)][rank] = traces[rank]
+        odd_ones = []
+        for own in (own for names, own in peers.items() if len(names) > 1 and len(own) > 1):
+            if aspect == "order":
+                steps = rank_steps.runs(own, compiles, by_group=True)
+            else:
+                steps = _steps(partial(rank_steps.collectives, by_group=True), {rank: compiles[rank] for rank in own})
+            sequences = {rank: [steps[rank]] for rank in own}
+            usual, *others = _groups(sequences, fewest_first=False)
+            findings += [_finding(aspect, usual, odd, sequences, compiles) for odd in others]
+            odd_ones += others
+        split += [tuple(rank for rank in agreeing if not any(rank in odd for odd in odd_ones)), *odd_ones]
+    return tuple(split), findings
 
 
 def _spread(ranks: Iterable[Trace]) -> tuple[Spread, ...]:

@@ -60,6 +60,8 @@ def read_records(
     processes: list[_Process] = []
     messages: list[str] = []
     strays: list[str] = []
+    empty: dict[int, str] = {}
+    files_of: defaultdict[int, list[str]] = defaultdict(list)
     for file, size in zip(files, sizes, strict=True):
         label = file.relative_to(path).as_posix() if folder else file.name
         scanner = Scanner(_printable(file), spool)
@@ -75,6 +77,11 @@ def read_records(
                 continue
         done += size
         found = scanner.take()
+        if (named := _TORCH_NAME.match(file.name)) and named[1]:
+            if any(record.kind == "dynamo_start" for record in found):
+                files_of[int(named[1])].append(_printable(label))
+            elif not size:
+                empty[int(named[1])] = _printable(label)
         if found or scanner.headers or (size and _TORCH_NAME.match(file.name) and file.suffix in (".log", ".gz")):
             if strict and (scanner.damage.lines or scanner.damage.cut_off):
                 raise LogError(f"{scanner.name}: {_damage(scanner.damage)}")
@@ -86,10 +93,25 @@ def read_records(
     if not records:
         raise LogError(_refusal(path, folder, total))
     _take_ranks_from_hints(processes)
+    heard = {rank for process in processes for rank in process.ranks}
+    messages += [
+        f"{label} is empty, so rank {rank} is left out: it compiled nothing, or its log was lost"
+        for rank, label in empty.items()
+        if rank not in heard
+    ]
+    messages += [
+        f"rank {rank} has {len(labels):,} logs, which are read as one run ({_listed(labels)}): "
+        "if the folder was reused, keep only one run's files"
+        for rank, labels in files_of.items()
+        if len(labels) > 1
+    ]
     if strays:
-        listed = ", ".join(strays[:3]) + (f" and {len(strays) - 3:,} more" if len(strays) > 3 else "")
-        messages.append(f"ignored, since they hold no trace: {listed}")
+        messages.append(f"ignored, since they hold no trace: {_listed(strays)}")
     return records + [notice(message, process=records[0].process) for message in messages]
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
 
 
 def damage_messages(name: str, damage: Damage) -> list[str]:

@@ -136,3 +136,15 @@ def test_snapshots_and_logs_that_the_plugin_wrote(command, project):
     run = command("diff", old, project.path / "snapshots")
     assert run.status == 1
     assert run.out.count("gains clone") == 2
+
+
+def test_a_compile_that_is_cut_off_is_incomplete_and_no_improvement(command, tmp_path):
+    whole, cut = logs.good(tmp_path / "whole"), tmp_path / "cut.log"
+    data = whole.read_bytes()
+    cut.write_bytes(data[: data.rindex(b'{"dynamo_output_graph"')])
+    for sides in ((whole, cut), (cut, whole)):
+        run = command("diff", *sides, "--json", "--fail-on", "regression")
+        assert (run.status, kinds(run)) == (1, {("regression", "incomplete")})
+    same = command("diff", cut, cut)
+    assert same.status == 0
+    assert "the compile 1/0 of _scale is incomplete" in same.err

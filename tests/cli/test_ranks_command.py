@@ -49,3 +49,13 @@ def test_one_rank_is_not_called_agreement(command, public_logs, tmp_path):
     run = command("ranks", tmp_path)
     assert (run.status, run.out) == (2, "")
     assert "only rank 2" in run.err
+
+
+def test_an_empty_log_and_a_reused_folder_get_a_warning(command, tmp_path):
+    folder = job(tmp_path / "job", logs.good, logs.good)
+    (folder / "dedicated_log_torch_trace_rank_1_other.log").touch()
+    assert command("ranks", folder).err == ""
+    (folder / "dedicated_log_torch_trace_rank_2_abc.log").touch()
+    assert "is empty, so rank 2 is left out" in command("ranks", folder).err
+    logs.good(folder / "dedicated_log_torch_trace_rank_0_earlier")
+    assert "rank 0 has 2 logs" in command("ranks", folder).err

@@ -1,4 +1,5 @@
 import functools
+import json
 
 import pytest
 import torch
@@ -6,8 +7,13 @@ import torch.distributed as dist
 from torch import ones
 
 from pytest_torchtrace import capture, load
+from pytest_torchtrace.capture.emit import emit
 from pytest_torchtrace.compare.budget import check_budget, parse_budget, parse_ini_budget
+from pytest_torchtrace.trace.estimates import ARTIFACT
+from pytest_torchtrace.trace.graph_order import GRAPH_RUN
+from pytest_torchtrace.trace.records import Record
 from pytest_torchtrace.trace.trace import Trace
+from pytest_torchtrace.trace.triton_builds import BUILD
 
 
 @pytest.fixture(autouse=True)
@@ -238,3 +244,82 @@ def test_capture_takes_the_same_limits():
         eager(noisy)(ones(4))
     with pytest.raises(ValueError, match="did you mean 'max_compiles'"), capture(max_compile=1):
         pytest.fail("the block must not run")
+
+
+def test_a_break_at_a_disabled_function_is_accepted_by_its_name():
+    @torch.compiler.disable
+    def quiet(x):
+        return x + 1
+
+    with capture() as trace:
+        eager(lambda x: quiet(x + 1) * 2)(ones(4))
+    assert check(trace, accepted_breaks=["quiet"]) == []
+    assert len(check(trace, accepted_breaks=["qui"])) == 1
+
+
+@pytest.mark.parametrize(("process", "failing"), [("child", [(1,)]), ("", [])])
+def test_a_silent_child_rank_misses_min_compiles_but_the_peers_of_this_process_do_not(process, failing):
+    run = Record({"artifact": {"name": GRAPH_RUN}}, "2")
+    records = [Record({**it.metadata, "rank": 0}, it.payload, process=process) for it in (*recompiling().records, run)]
+    assert [finding.ranks for finding in check(Trace(records), min_compiles=1)] == failing
+
+
+def test_a_block_counts_a_backward_that_first_runs_in_it():
+    with capture() as trace:
+        first, second = (torch.compile(sine)(ones(4, requires_grad=True)) for _ in range(2))
+        message = "(?s)max_kernels=0 is exceeded: 1 kernel.*backward"
+        with pytest.raises(AssertionError, match=message), trace.budget(max_kernels=0):
+            first.backward(ones(4))
+        with trace.budget(max_kernels=0):
+            second.backward(ones(4))
+
+
+def test_a_block_counts_the_collectives_of_such_a_backward():
+    from torch.distributed._functional_collectives import all_to_all_single_autograd
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    def exchange(x):
+        return all_to_all_single_autograd(x.sin(), [2, 2], [2, 2], dist.group.WORLD).sum()
+
+    dist.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
+    try:
+        with capture() as trace:
+            loss = torch.compile(exchange, backend="aot_eager")(ones(4, requires_grad=True))
+            message = r"(?s)is exceeded: 1 collective\b.*backward"
+            with pytest.raises(AssertionError, match=message), trace.budget(max_collectives=0):
+                loss.backward()
+    finally:
+        dist.destroy_process_group()
+
+
+def test_a_block_refuses_after_the_recompile_limit_until_a_reset():
+    with capture() as trace, torch._dynamo.config.patch(recompile_limit=1):
+        eager(sine)(ones(4))
+        eager(sine)(ones(4).double())
+        message = "max_compiles=0 could not be measured: sine hit the recompile limit before the block"
+        with pytest.raises(AssertionError, match=message), trace.budget(max_compiles=0):
+            eager(sine)(ones(4).half())
+        torch._dynamo.reset()
+        eager(sine)(ones(4))
+        with trace.budget(max_compiles=0):
+            eager(sine)(ones(4))
+
+
+def test_a_block_refuses_if_an_earlier_triton_kernel_could_break_its_limit():
+    with capture() as trace:
+        emit(BUILD, {"name": "copy", "hash": "a", "target": "sm_90", "registers": 10, "spills": 0})
+        with trace.budget(max_registers=10, max_spills=0):
+            pass
+        message = r"could not be measured: copy \(10 registers\) was first launched before the block"
+        with pytest.raises(AssertionError, match=message), trace.budget(max_registers=9):
+            pass
+
+
+def test_a_sum_of_estimates_that_leaves_out_a_graph_is_refused():
+    def estimated(*graphs):
+        payloads = (json.dumps({"ops": [{"estimated_runtime_ns": ms} for ms in ops]}) for ops in graphs)
+        return Trace([*recompiling().records, *(Record({"artifact": {"name": ARTIFACT}}, text) for text in payloads)])
+
+    assert titles(estimated([2, 0], []), max_estimated_runtime_ms=3) == []
+    assert "so the sum would leave it out" in titles(estimated([2], [0]), max_estimated_runtime_ms=3)[0]
+    assert "is exceeded" in titles(estimated([2], [0]), max_estimated_runtime_ms=1)[0]

@@ -110,6 +110,51 @@ def test_the_same_graphs_run_in_another_order():
     assert (found.title, found.ranks) == ("a run of gather", (1,))
 
 
+def test_the_compiles_of_one_function_run_in_another_order():
+    def job(rank):
+        for size in (4, 8, *((8, 4) if rank == 1 else (4, 8))):
+            torch.compile(reduce, backend="eager", dynamic=False)(torch.ones(size))
+
+    assert titles(play(job)) == ["rank 1: a run of reduce with all_reduce of f32[8]"]
+
+
+def reduce_on(x, names, op="sum"):
+    return [ops.wait_tensor(ops.all_reduce(x, op, name)) for name in names]
+
+
+def on_groups(*calls_by_rank):
+    """Each rank calls `reduce_on` once for each string, whose digits pick the process groups."""
+
+    def job(rank):
+        names = [dist.new_group([0, 1, 2]).group_name for _ in range(3)]
+        for call in calls_by_rank[rank]:
+            compiled(reduce_on)(torch.ones(2), [names[int(digit)] for digit in call])
+
+    return play(job, len(calls_by_rank))
+
+
+def test_process_groups_in_another_order():
+    report = rank_report(on_groups(["01"], ["10"], ["02"]))
+    (found,) = report.findings
+    assert (found.title, found.ranks) == ("all_reduce of f32[2] on group 2 in reduce_on", (1,))
+    assert {aspect.name: aspect.groups for aspect in report.aspects}["collectives"] == ((0, 2), (1,))
+    assert titles(on_groups("0101", "0110")) == ["rank 1: a run of reduce_on with all_reduce of f32[2] on group 2"]
+
+
+def test_another_reduce_op():
+    trace = play(lambda rank: compiled(reduce_on, "aot_eager")(torch.ones(2), [group()], "max" if rank else "sum"), 2)
+    assert titles(trace) == ["rank 1: all_reduce (max) of f32[2] in reduce_on"]
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_every_tensor_of_a_coalesced_collective_counts(backend):
+    def both(x, size):
+        return [ops.wait_tensor(one) for one in ops.all_reduce_coalesced([x, x[:size] + 1], "sum", group())]
+
+    (title,) = titles(play(lambda rank: compiled(both, backend)(torch.ones(4), 2 + rank), 2))
+    assert title.startswith("rank 1: all_reduce_coalesced of f32[4] and f32[3] in ")
+
+
 @pytest.mark.parametrize("backend", ["eager", "aot_eager"])
 def test_a_collective_that_is_never_waited_for_even_on_one_rank(backend):
     def hasty(x):
@@ -196,7 +241,8 @@ def test_torchs_own_record_of_the_execution_order(variant):
         runs = ", ".join(f'{{"compile_id": "{name}"}}' for name in ["0/0", "0/1", "0/1"][: 2 if rank == 2 else 3])
         return entry({"artifact": {"name": "graph_execution"}}, f'{{"graph_execution_order": [{runs}]}}', pid=1142857)
 
-    assert variant(extra=order) == ["rank 2: missing a run of inner"]
+    (title,) = variant(extra=order)
+    assert title.startswith("rank 2: missing a run of inner with all_reduce of f16[1024, 1024], ")
 
 
 def test_ranks_are_named_briefly():

@@ -188,7 +188,11 @@ def test_a_folder_with_stray_files(tmp_path):
     calls = []
     records = read_records(tmp_path, strict=True, progress=lambda done, total: calls.append((done, total)))
     assert [record.rank for record in records if record.name == "dynamo_start"] == [2, 10]
-    assert notices(records) == ["ignored, since they hold no trace: model.pt, notes.txt"]
+    assert notices(records) == [
+        "dedicated_log_torch_trace_rank_3_z.log is empty, so rank 3 is left out: "
+        "it compiled nothing, or its log was lost",
+        "ignored, since they hold no trace: model.pt, notes.txt",
+    ]
     assert calls == sorted(calls)
     assert calls[-1][0] == calls[-1][1] > 0
 
