@@ -255,3 +255,21 @@ def test_a_missing_hook_costs_only_its_own_feature(monkeypatch):
     assert "independent of the CPU is not available" in notice
     assert trace.compiles[0].backward_ran
     assert trace.artifacts("inductor_tlparse_runtime")
+
+
+def test_an_entry_with_an_empty_journal_or_one_of_another_format_misses(monkeypatch):
+    from pytest_torchtrace.capture.caches import keys, replay
+
+    def measured():
+        torch._dynamo.reset()
+        with pytest_torchtrace.capture() as trace:
+            torch.compile(project_rows)(torch.ones(4, 8), torch.ones(8, 8))
+        return trace.compiles[0].cache, len(trace.artifacts("inductor_tlparse_runtime"))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(keys, "_JOURNAL_FORMAT", "earlier")
+        measured()
+    with monkeypatch.context() as patch:
+        patch.setattr(replay, "_overhear", lambda _: True)
+        assert measured() == ("miss", 1)
+    assert [measured(), measured()] == [("miss", 1), ("hit", 1)]

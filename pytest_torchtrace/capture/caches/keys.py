@@ -19,23 +19,22 @@ from pytest_torchtrace.capture.caches import replay
 from pytest_torchtrace.capture.patching import replace
 
 _TRACED, _MEASURED, _UNSERVED = "_traced", "_measured", "_unserved"
+_JOURNAL_FORMAT = "2"  # Entries outlive an upgrade of this package. Change it with what a journal holds.
 _SOURCE_COMMENT = re.compile(r"^\s*# File: .*, code: (.*)$", re.MULTILINE)
 
 
 def install(undo: ExitStack) -> None:
     from torch._functorch._aot_autograd import autograd_cache
-    from torch._inductor import codecache, debug
+    from torch._inductor import codecache
 
     fx_key, aot_key = codecache.compiled_fx_graph_hash, autograd_cache.autograd_cache_key
     candidates = autograd_cache.AOTAutogradCache.iterate_over_candidates
+    fx_candidates = codecache.FxGraphCache.iterate_over_candidates
 
     def own_fx_key(gm: Any, *args: Any, **kwargs: Any) -> tuple[str, list[str]]:
         key, lines = fx_key(gm, *args, **kwargs)
         parts = [*_circumstances(), *_original_ops(gm)]
-        if not replay.is_measuring():
-            return key + _digest(parts) + _TRACED, lines
-        # While a GPU is being predicted, a stand-in withholds the CPU's estimates, and the journal lacks them.
-        return key + _digest([*parts, debug.log_runtime_and_tensor_meta.__module__]) + _MEASURED, lines
+        return key + _digest(parts) + (_measured_suffix() if replay.is_measuring() else _TRACED), lines
 
     def own_aot_key(module: Any, inputs: Any, *args: Any, **kwargs: Any) -> tuple[str, list[str]]:
         key, lines = aot_key(module, inputs, *args, **kwargs)
@@ -49,6 +48,11 @@ def install(undo: ExitStack) -> None:
         if not key.endswith(_UNSERVED):
             yield from (candidate for candidate in candidates(local, remote, key) if _is_usable(candidate[0]))
 
+    def usable_fx_candidates(*args: Any, **kwargs: Any) -> Iterator[Any]:
+        found = fx_candidates(*args, **kwargs)
+        return (candidate for candidate in found if not replay.is_measuring() or replay.has_journal(candidate[0]))
+
+    replace(undo, codecache.FxGraphCache, "iterate_over_candidates", staticmethod(usable_fx_candidates))
     replace(undo, codecache, "compiled_fx_graph_hash", own_fx_key)
     replace(undo, autograd_cache, "autograd_cache_key", own_aot_key)
     replace(undo, autograd_cache.AOTAutogradCache, "iterate_over_candidates", staticmethod(usable_candidates))
@@ -56,6 +60,14 @@ def install(undo: ExitStack) -> None:
 
 def _digest(parts: list[str]) -> str:
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:12]
+
+
+def _measured_suffix() -> str:
+    """Names the sort of journal. AOTAutograd's entries hold whole keys of Inductor's, so they can be checked for it."""
+    from torch._inductor import debug
+
+    # While a GPU is being predicted, a stand-in withholds the CPU's estimates, and the journal lacks them.
+    return _digest([_JOURNAL_FORMAT, debug.log_runtime_and_tensor_meta.__module__]) + _MEASURED
 
 
 def _circumstances() -> list[str]:
@@ -91,7 +103,7 @@ def _is_usable(entry: Any) -> bool:
     parts = [part for part in (entry.compiled_fw, entry.compiled_bw) if part is not None]
     keys = [part.fx_graph_cache_info[0] for part in parts if hasattr(part, "fx_graph_cache_info")]
     if replay.is_measuring():
-        return replay.has_journal(entry) and all(key.endswith(_MEASURED) for key in keys)
+        return replay.has_journal(entry) and all(key.endswith(_measured_suffix()) for key in keys)
     return all(key.endswith((_TRACED, _MEASURED)) or _has_same_source(entry, key) for key in keys)
 
 

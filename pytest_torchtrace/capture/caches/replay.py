@@ -47,7 +47,8 @@ def is_measuring() -> bool:
 
 
 def has_journal(entry: Any) -> bool:
-    return hasattr(entry, _JOURNAL)
+    """Every compile logs artifacts, so an empty journal was kept by a run that could not hear them."""
+    return bool(getattr(entry, _JOURNAL, None))
 
 
 def end_of_aot_compile() -> list[Line]:
