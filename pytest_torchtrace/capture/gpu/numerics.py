@@ -1,4 +1,4 @@
-"""Where Triton's interpreter would give wrong numbers or none: bfloat16, and the functions of libdevice."""
+"""Where Triton's interpreter would give wrong numbers or none: bfloat16, fp8, and the functions of libdevice."""
 
 from __future__ import annotations
 
@@ -25,10 +25,17 @@ _TORCH_NAMES = {name: name for name in _SAME_IN_TORCH.split()} | {
     "fast_logf": "log",
     "fast_tanhf": "tanh",
 }
+_NARROW_FLOATS = {
+    "bf16": "bfloat16",
+    "fp8e4nv": "float8_e4m3fn",
+    "fp8e5": "float8_e5m2",
+    "fp8e4b8": "float8_e4m3fnuz",
+    "fp8e5b16": "float8_e5m2fnuz",
+}
 
 
 def install(undo: ExitStack) -> None:
-    _compute_bfloat16(undo)
+    _compute_narrow_floats(undo)
     for module in filter(None, map(sys.modules.get, _LIBDEVICE_MODULES)):
         for name, value in list(vars(module).items()):
             if (replacement := runnable(value)) is not value:
@@ -58,74 +65,105 @@ def _libdevice(name: str, *operands: Any) -> Any:
     return tl.tensor(TensorHandle(data, dtype), tl.block_type(dtype, list(data.shape)) if is_block else dtype)
 
 
-def _compute_bfloat16(undo: ExitStack) -> None:
-    """The interpreter stores bfloat16 in uint16, and would add those bit patterns as integers."""
-    import triton.language as tl
+def _compute_narrow_floats(undo: ExitStack) -> None:
+    """The interpreter stores bfloat16 and fp8 in unsigned integers, and would add and compare those bit patterns."""
     from triton.runtime import interpreter
 
     builder = interpreter.interpreter_builder
     for name in ("binary_op", "unary_op", "ternary_op", "create_fma"):
         replace(undo, builder, name, _in_float32(getattr(builder, name)))
-    dot, add_up = builder.create_dot, interpreter.ReduceOps.sum
+    dot = builder.create_dot
     replace(undo, builder, "create_dot", lambda *args: dot(*map(_widened, args)))
+    plain_cast = builder.cast_impl
     for name in ("cast_impl", "create_fp_to_fp"):
-        replace(undo, builder, name, _casting(getattr(builder, name)))
+        replace(undo, builder, name, _casting(getattr(builder, name), plain_cast))
     if not hasattr(builder, "get_bf16"):  # Triton 3.5
-        builder.get_bf16 = lambda value: _narrowed(builder.get_fp32(value))
+        builder.get_bf16 = lambda value: _narrowed(builder.get_fp32(value), interpreter.tl.bfloat16)
         undo.callback(delattr, builder, "get_bf16")
-
-    def sum_in_float32(reduction: Any, tensor: Any) -> Any:
-        if tensor.dtype != tl.bfloat16:
-            return add_up(reduction, tensor)
-        return add_up(reduction, tensor.to(tl.float32)).to(tl.bfloat16)
-
-    replace(undo, interpreter.ReduceOps, "sum", sum_in_float32)
+    # These hand the bits to numpy. Any other reduction or scan calls its combining function, and so the ops above.
+    for owner, names in ((interpreter.ReduceOps, ("sum", "min_max")), (interpreter.ScanOps, ("cumsum", "cumprod"))):
+        for name in names:
+            replace(undo, owner, name, _reducing_in_float32(getattr(owner, name)))
 
 
 def _in_float32(operation: Callable[..., Any]) -> Callable[..., Any]:
     def compute(*args: Any) -> Any:
-        if not any(map(_is_bfloat16, args)):
+        narrow = next(filter(_is_narrow, args), None)
+        if narrow is None:
             return operation(*args)
         result = operation(*map(_widened, args))
-        return result if result.data.dtype == bool else _narrowed(result)
+        return result if result.data.dtype == bool else _narrowed(result, narrow.dtype.scalar)
 
     return compute
 
 
-def _casting(cast: Callable[..., Any]) -> Callable[..., Any]:
-    def convert(handle: Any, to: Any, *rounding: Any) -> Any:
+def _reducing_in_float32(operation: Callable[..., Any]) -> Callable[..., Any]:
+    def compute(reduction: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
         import triton.language as tl
 
-        if _is_bfloat16(handle):
-            handle = _widened(handle)
-            if to.scalar == tl.float32:
-                return handle
-        if to.scalar != tl.bfloat16 or "RTZ" in str(rounding):
-            return cast(handle, to, *rounding)
-        return _narrowed(cast(handle, tl.float32, *rounding) if handle.dtype.scalar.is_fp8() else handle)
+        if not _is_narrow(tensor.handle):
+            return operation(reduction, tensor, *args, **kwargs)
+
+        def narrow(result: Any) -> Any:
+            return result.to(tensor.dtype) if result.dtype.is_floating() else result  # An index stays as it is.
+
+        found = operation(reduction, tensor.to(tl.float32), *args, **kwargs)
+        return [*map(narrow, found)] if isinstance(found, (list, tuple)) else narrow(found)
+
+    return compute
+
+
+def _casting(cast: Callable[..., Any], plain_cast: Callable[..., Any]) -> Callable[..., Any]:
+    def convert(handle: Any, to: Any, *rounding: Any) -> Any:
+        towards_zero = "RTZ" in str(rounding)
+        if to.scalar.is_bf16() or to.scalar.is_fp8():
+            return _narrowed(_widened(handle), to.scalar, towards_zero=towards_zero)
+        if _is_narrow(handle) and not (towards_zero and to.scalar.is_fp16()):
+            return plain_cast(_widened(handle), to)
+        return cast(_widened(handle), to, *rounding)
 
     return convert
 
 
-def _is_bfloat16(value: Any) -> bool:
+def _is_narrow(value: Any) -> bool:
+    if not hasattr(value, "data"):
+        return False
     # The result of a comparison keeps the type of its operands.
-    return hasattr(value, "data") and value.dtype.scalar.is_bf16() and value.data.dtype != bool
+    return bool((value.dtype.scalar.is_bf16() or value.dtype.scalar.is_fp8()) and value.data.dtype != bool)
+
+
+def _in_torch(dtype: Any) -> Any:
+    import torch
+
+    if dtype.name not in _NARROW_FLOATS:
+        raise NotImplementedError(f"{dtype.name} is not supported")
+    return getattr(torch, _NARROW_FLOATS[dtype.name])
 
 
 def _widened(value: Any) -> Any:
     import numpy
-    import triton.language as tl
-
-    if not _is_bfloat16(value):
-        return value
-    return type(value)((value.data.astype(numpy.uint32) << 16).view(numpy.float32), tl.float32)
-
-
-def _narrowed(handle: Any) -> Any:
-    """Rounds to the nearest, as a GPU does. The interpreter's own cast cuts off."""
-    import numpy
     import torch
     import triton.language as tl
 
-    rounded = torch.from_numpy(numpy.array(handle.data, dtype=numpy.float32)).bfloat16()
-    return type(handle)(rounded.view(torch.uint16).numpy(), tl.bfloat16)
+    if not _is_narrow(value):
+        return value
+    bits = torch.from_numpy(numpy.array(value.data))
+    return type(value)(bits.view(_in_torch(value.dtype.scalar)).float().numpy(), tl.float32)
+
+
+def _narrowed(handle: Any, to: Any, *, towards_zero: bool = False) -> Any:
+    """Rounds to the nearest even, and saturates fp8. The interpreter's own cast cuts off, or drops the carry."""
+    import numpy
+    import torch
+
+    dtype = _in_torch(to)
+    exact = torch.from_numpy(numpy.array(handle.data, dtype=numpy.float32))
+    if to.is_fp8():
+        exact = exact.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)
+    rounded = exact.to(dtype)
+    bits = rounded.view(torch.uint8 if to.is_fp8() else torch.uint16).numpy()
+    if towards_zero:
+        if str(dtype).endswith("fnuz"):  # The step from its least negative number would end on NaN.
+            raise NotImplementedError(f"rounding {to.name} towards zero is not supported")
+        bits -= (rounded.float().abs() > exact.abs()).numpy()
+    return type(handle)(bits, to)
