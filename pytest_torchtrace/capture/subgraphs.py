@@ -7,7 +7,7 @@ import importlib
 import inspect
 import re
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,12 +28,18 @@ _BODIES = "_torchtrace_bodies"
 _NOT_THE_USERS = re.compile(r"G\['__import_|G\['__builtins_dict__|__import__\(")
 
 
+@dataclass(frozen=True)
+class _Trace:
+    tracer: Any  # It fills as Dynamo goes on.
+    arguments: frozenset[Any]  # The sources of what the body was called with.
+
+
 @dataclass
 class _Body:
     op: str
     name: str
     stack: str
-    source_sets: list[Any] = field(default_factory=list)  # One for each trace; they fill as Dynamo goes on.
+    traces: list[_Trace] = field(default_factory=list)
     reused: int = 0
     misses: list[Miss] = field(default_factory=list)
     obstacles: list[Miss] = field(default_factory=list)  # Why its latest trace could not be kept for reuse.
@@ -76,17 +82,18 @@ class _Recorder:
         with reported(_FEATURE):
             target = tracer.source_target
             op = getattr(target, "__name__", None) or str(target or tracer.description)
-            self._body(tx, _OPS.get(op, op), function).source_sets.append(tracer.traced_sources)
+            arguments = frozenset(_argument_sources([args, kwargs]))
+            self._body(tx, _OPS.get(op, op), function).traces.append(_Trace(tracer, arguments))
         return original(tx, function, tracer, *args, **kwargs)
 
     def call_region(self, original: Any, variable: Any, tx: Any, args: Any, kwargs: Any) -> Any:
         body, traces = None, 0
         with reported(_FEATURE):
             body = self._body(tx, REGION, args[0])
-            traces = len(body.source_sets)
+            traces = len(body.traces)
         with self.log.one_call() as call:
             result = original(variable, tx, args, kwargs)
-        if body and len(body.source_sets) == traces:
+        if body and len(body.traces) == traces:
             body.reused += 1
         elif body:
             if traces:
@@ -98,7 +105,7 @@ class _Recorder:
 
     def finish_frame(self, original: Any, output: Any, *args: Any, **kwargs: Any) -> Any:
         with reported(_FEATURE):
-            bodies = [body for body in vars(output).pop(_BODIES, {}).values() if body.source_sets]
+            bodies = [body for body in vars(output).pop(_BODIES, {}).values() if body.traces]
             if bodies:
                 emit(SUBGRAPHS, [_describe(body, output) for body in bodies])
             misses = [{"subgraph": at, **vars(miss)} for at, body in enumerate(bodies) for miss in body.misses]
@@ -119,7 +126,8 @@ def _with_source(miss: Miss, body: _Body, output: Any) -> list[Miss]:
     """Dynamo says that a region has a side effect, but not on what."""
     if miss.detail != SIDE_EFFECT:
         return [miss]
-    written = sorted(_name(source) for source in body.source_sets[-1] if source in output.side_effects.mutated_sources)
+    touched = body.traces[-1].tracer.traced_sources
+    written = sorted(_name(source) for source in touched if source in output.side_effects.mutated_sources)
     return [Miss(name, detail="the region writes to it", stack=miss.stack) for name in written] or [miss]
 
 
@@ -146,19 +154,56 @@ def _identify(variable: Any) -> tuple[Any, str]:
 
 
 def _describe(body: _Body, output: Any) -> dict[str, Any]:
-    touched = {source for sources in body.source_sets for source in sources if source is not None}
+    touched = {source for trace in body.traces for source in _touched(trace) if source is not None}
     named = {name: source for source in touched if (name := _name(source)) and not _NOT_THE_USERS.search(name)}
-    mutated = output.side_effects.mutated_sources
+    mutated = {*output.side_effects.mutated_sources, *_written_tensors(output.root_tracer)}
     return {
         "op": body.op,
         "name": body.name,
-        "traced": len(body.source_sets),
+        "traced": len(body.traces),
         "reused": body.reused,
         "sources": sorted(named),
         "mutated": sorted(name for name, source in named.items() if source in mutated),
         "code": sorted(name for name, source in named.items() if _holds_code(source, output)),
         "stack": body.stack,
     }
+
+
+def _argument_sources(value: Any) -> Iterator[Any]:
+    """Reads only what is stored: asking a lazy variable for more would add its guards."""
+    if not isinstance(value, (list, tuple, dict)):
+        fields = vars(value.unwrap()) if hasattr(type(value), "unwrap") else {}
+        yield fields.get("source")
+        value = fields.get("items")
+    if isinstance(value, (list, tuple, dict)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _argument_sources(item)
+
+
+def _touched(trace: _Trace) -> set[Any]:
+    """`traced_sources` lacks a tensor that Dynamo had read before the body, which still has to lift it as an input."""
+    lifted = {_input_source(proxy) for proxy in trace.tracer.lifted_freevars}
+    return {*trace.tracer.traced_sources, *(lifted - trace.arguments)}
+
+
+def _input_source(proxy: Any) -> Any:
+    """The source of a tensor that is an input of the frame, through any enclosing bodies. Else None."""
+    while proxy is not None and proxy.tracer.parent is not None:
+        lifted = proxy.tracer.lifted_freevars.items()
+        proxy = next((outer for outer, inner in lifted if inner.node is proxy.node), None)
+    return None if proxy is None else _tensor_source(proxy.node)
+
+
+def _tensor_source(node: Any) -> Any:
+    argument = node.meta.get("grapharg")
+    is_tensor = getattr(argument, "is_tensor", False) and not argument.pass_arg_as_tensor
+    return argument.source if is_tensor else None
+
+
+def _written_tensors(root: Any) -> set[Any]:
+    """Dynamo's side effects hold only Python's writes, and not those of an op such as `add_`."""
+    inputs = [node for node in root.graph.nodes if node.op == "placeholder"]
+    return {_tensor_source(inputs[at]) for at in root.has_input_mutation().mutated_input_indices}
 
 
 def _name(source: Any) -> str:

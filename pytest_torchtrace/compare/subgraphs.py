@@ -64,9 +64,10 @@ def _reuse(old: SubgraphFacts, new: SubgraphFacts, body: Subgraph | None) -> Ite
     misses = _distinct(body.misses) if body and new.traced > old.traced else []
     details = tuple(str(miss) for miss in misses[:_SHOWN])
     place = next((miss.place for miss in misses if miss.place), None)
-    # More calls alone do not lower the share that is reused; a region that is traced more and shared less has lost.
-    if new.traced > old.traced and new.reused * old.traced < old.reused * new.traced and new.reused <= old.reused:
-        title = f"{_label(new)} is {'reused less' if new.reused else 'no longer reused'}: {counts}"
+    # More calls alone only add to the reuses. Each further trace of a region is a call that missed.
+    if new.traced > old.traced and old.reused:
+        loss = "reused less" if new.reused <= old.reused else "traced more often"
+        title = f"{_label(new)} is {loss if new.reused else 'no longer reused'}: {counts}"
         hint = _hint(misses[0]) if misses else ""
         yield Finding("regression", "subgraph-reuse", title, details, hint, place, portable=True)
     else:

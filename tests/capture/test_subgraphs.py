@@ -214,3 +214,45 @@ def test_without_the_records_asking_is_an_error_and_not_an_empty_list():
     with pytest.raises(SubgraphsUnavailable, match=f"branches has higher-order ops.*{why}"):
         _ = trace.subgraphs
     assert traced(lambda x: x.sin(), ones(4)).subgraphs == []
+
+
+@needs_feature
+def test_state_that_was_read_before_the_body_is_still_its_source():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear = nn.Linear(4, 4)
+            self.register_buffer("shift", ones(4))
+
+        def nested(self, x):
+            return checkpoint(lambda x: self.linear(x) * 2, x, use_reentrant=False)
+
+        def forward(self, x):
+            y = checkpoint(self.linear, x, use_reentrant=False)
+            y = checkpoint(self.nested, y, use_reentrant=False)
+            return torch.cond(y.sum() > 0, lambda x: x * self.shift, lambda x: x + self.shift, (x,))
+
+    with torch.no_grad():
+        states = [body.state for body in traced(Model(), ones(4)).subgraphs]
+    assert states == [("self.linear.bias", "self.linear.weight")] * 3 + [("self.shift",)] * 2
+
+
+@needs_feature
+def test_a_tensor_that_is_written_in_place_is_mutated():
+    class Counting(Block):
+        @torch.compiler.nested_compile_region
+        def forward(self, x):
+            self.shift.add_(1)
+            return x * self.weight + self.shift
+
+    with torch.no_grad():
+        (region,) = stack(Counting()).subgraphs
+    assert region.mutated == ("self.blocks[0].shift",)
+
+
+@needs_feature
+def test_new_misses_are_a_regression_even_with_more_reuse():
+    (finding,) = findings(stack(Block(), Block()), stack(*map(Block, (2, 2, 2, 3, 4, 5))))
+    assert finding.severity == "regression"
+    assert finding.title.endswith("is traced more often: traced 4 times and reused 2, was 1 and 1")
+    assert finding.details == ("self.blocks[3].scale: was 2, then 3 (EQUALS_MATCH guard)",)
