@@ -25,6 +25,9 @@ _DEVICES = re.compile(r"CPU|CUDA|HIP|XLA|MPS|IPU|XPU|HPU|Lazy|MTIA|MAIA|Meta|Pri
 _NUMBER = re.compile(r"-?(\d[\d.e+-]*|inf|nan)")
 _SET = re.compile(r"(?:frozenset\()?(\{.*\})\)?")
 _MEMBERS = re.compile(r"(.+)\._(modules|parameters|buffers)")
+_FLOAT = re.compile(r"___as_tensor\((.+)\)\.item\(\)")
+_ARRAY = re.compile(r"___from_numpy\((.+)\)")
+_ARRAY_VARIANTS = {"size": "array-size", "size-one": "array-size-one"}
 _WIDEST = 80
 
 
@@ -41,14 +44,19 @@ class Explanation:
 
 
 def explain(check: Check, old: Evidence, new: Evidence) -> Explanation:
+    if number := _FLOAT.fullmatch(check.source):  # torch 2.9 checks a dynamic float through a tensor.
+        return replace(explain(replace(check, source=number[1]), old, new), source=number[1])
     if check.form in _PRESENCE:
         return _presence(_missing_attribute(check, old, new))
     if check.form in ("value", "nan", "length", "empty"):
         # `k == 2` also fails for a tensor, and then the type is the news.
-        before, after = old.type_of(check.source), new.type_of(check.source)
+        before, after = _type_before(check, old), new.type_of(check.source)
         if before and after and before != after:
             return _type(check, old, new)
-    return _EXPLAINERS.get(check.form, _unknown)(check, old, new)
+    found = _EXPLAINERS.get(check.form, _unknown)(check, old, new)
+    if array := _ARRAY.fullmatch(check.source):  # A NumPy array's dimensions cannot be marked.
+        return replace(found, source=array[1], variant=_ARRAY_VARIANTS.get(found.variant, found.variant))
+    return found
 
 
 def _changed(kind: Kind, variant: str, what: str, old: str | None, new: str | None) -> Explanation:
@@ -142,9 +150,13 @@ def _requires_grad(check: Check, old: Evidence, new: Evidence) -> Explanation:
     return _changed("requires_grad", "requires_grad", "requires_grad", str(before), str(not before))
 
 
+def _dynamic_number(evidence: Evidence, source: str) -> str:
+    """The source of the symbol for an int or a float that started out dynamic, or ""."""
+    return next(filter(evidence.symbol, (source, f"___as_tensor({source}).item()")), "")
+
+
 def _value_in(evidence: Evidence, source: str) -> str | None:
-    symbol = evidence.symbol(source) or evidence.symbol(f"___as_tensor({source}).item()")
-    if symbol:
+    if symbol := evidence.symbol(_dynamic_number(evidence, source) or source):
         return str(symbol.get("val"))
     texts = (guard.code for guard in evidence.guards_on(source))
     return "nan" if any("_isnan(" in text for text in texts) else evidence.value_of(source, "value")
@@ -160,6 +172,11 @@ def _value(check: Check, old: Evidence, new: Evidence) -> Explanation:
     elif before in ("True", "False", "None", "not None"):
         variant = "flag"
     elif _NUMBER.fullmatch(before or "0"):
+        for evidence in (old, new):
+            number = _dynamic_number(evidence, check.source)
+            if number and (evidence.value_of(check.source, "value") or evidence.value_of(number, "value")):
+                found = _changed("value", "specialised-number", "value", before, after)
+                return replace(found, place=evidence.specialised_at(number))
         variant = "attribute-number" if check.source.startswith("self.") else "number"
     else:
         variant = "constant"
@@ -217,13 +234,18 @@ def _presence(check: Check) -> Explanation:
     return replace(_changed(kind, "attribute" if thing == "attribute" else kind, what, *states), source=source)
 
 
+def _type_before(check: Check, old: Evidence) -> str | None:
+    return "NoneType" if (check.form, check.old) == ("value", "None") else old.type_of(check.source)
+
+
 def _type(check: Check, old: Evidence, new: Evidence) -> Explanation:
-    before = old.type_of(check.source) or ("Tensor" if "expected type of" in check.text else None)
+    before = _type_before(check, old) or ("Tensor" if "expected type of" in check.text else None)
     after = (check.form == "type" and check.new) or new.type_of(check.source)
     before, after = (name and name.rpartition(".")[2] for name in (before, after))
     if before and before == after:
         return Explanation("type", "new-class", f"its class {before} was defined again", before, after)
-    return _changed("type", "type", "type", before, after)
+    is_optional = "NoneType" in (before, after) and bool({before, after} & {"Tensor", "Parameter"})
+    return _changed("type", "optional-tensor" if is_optional else "type", "type", before, after)
 
 
 def _is_module(check: Check, old: Evidence) -> bool:

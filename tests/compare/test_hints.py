@@ -93,6 +93,24 @@ def size_one(fixed):
     call(sine, first, ones(1), dynamic=True)
 
 
+def from_array(array):
+    return torch.as_tensor(array).sin()
+
+
+@case("array-size", "shape", "array: size at index 0 was 4, then 5", "as_tensor(array)")
+def size_of_an_array(fixed):
+    call(from_array, ones(4).numpy(), ones(5).numpy(), dynamic=fixed or None)
+
+
+@case("array-size-one", "shape", "array: size at index 0 was 4, then 1", "as_tensor(array)")
+def size_one_of_an_array(fixed):
+    arrays = [ones(4).numpy(), ones(1).numpy()]
+    if fixed:
+        arrays = [torch.from_numpy(array) for array in arrays]
+        torch._dynamo.decorators.mark_unbacked(arrays[0], 0)
+    call(from_array, *arrays)
+
+
 @case("parameter-size", "shape", "self.weight: size at index 1 was 5, then 6", "x @ self.weight")
 def parameter_size(fixed):
     with torch._dynamo.config.patch(force_parameter_static_shapes=not fixed):
@@ -200,6 +218,32 @@ def number_with_dynamic_true(fixed):
     call(head, (ones(8), 2), (ones(8), 3), dynamic=fixed or None)
 
 
+def repeat(x, times):
+    for _ in range(times):
+        x = x.sin()
+    return x
+
+
+@case("specialised-number", "value", "times: value was 2, then 3", "range(times)")
+def loop_count(fixed):
+    for times in (2, 3):
+        call(sine, *[ones(4)] * times) if fixed else call(repeat, (ones(4), times), dynamic=True)
+
+
+@case("specialised-number", "value", "times: value was 2, then 3", "range(times)")
+def loop_count_that_became_dynamic(fixed):
+    call(repeat, (ones(4), 2), (ones(4), 2 if fixed else 3))
+
+
+@case("specialised-number", "value", "rate: value was 0.1, then 0.2", "dropout(x, rate)")
+def dropout_rate(fixed):
+    def drop(x, rate):
+        return nn.functional.dropout(x, rate).sin()
+
+    for rate in (0.1, 0.2):
+        call(sine, nn.functional.dropout(ones(4), rate)) if fixed else call(drop, (ones(4), rate), dynamic=True)
+
+
 @case("attribute-number", "value", "self.steps: value was 0, then 1", "self.steps += 1")
 def counter_on_a_module(fixed):
     class Counting(nn.Module):
@@ -302,6 +346,20 @@ def container_type(fixed):
 @case("type", "type", "factor: type was int, then Tensor", "x * factor")
 def number_then_tensor(fixed):
     call(scale, (ones(4), torch.tensor(2) if fixed else 2), (ones(4), torch.tensor(3)))
+
+
+def mask_if_given(x, mask):
+    return x.sin() if mask is None else x.sin() * mask
+
+
+@case("optional-tensor", "type", "mask: type was NoneType, then Tensor", "mask is None")
+def none_then_mask(fixed):
+    call(mask_if_given, (ones(4), ones(4) if fixed else None), (ones(4), torch.zeros(4)))
+
+
+@case("optional-tensor", "type", "mask: type was Tensor, then NoneType", "mask is None")
+def mask_then_none(fixed):
+    call(mask_if_given, (ones(4), torch.zeros(4)), (ones(4), ones(4) if fixed else None))
 
 
 @case("new-class", "type", "config: its class Local was defined again", "getattr(config")
