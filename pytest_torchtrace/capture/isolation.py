@@ -57,12 +57,12 @@ class RandomState:
     accelerator: Any = None
 
     @classmethod
-    def current(cls) -> RandomState:
+    def current(cls, *, about_to_seed: bool = False) -> RandomState:
         torch, numpy = _torch(), _numpy()
         return cls(
             random.getstate(),
             torch.default_generator.get_state() if torch else None,
-            numpy.get_state(legacy=False) if numpy else None,
+            _numpy_state(numpy, about_to_seed) if numpy else None,
             torch.cuda.get_rng_state_all() if torch and torch.cuda.is_initialized() else None,
         )
 
@@ -71,10 +71,29 @@ class RandomState:
             random.setstate(self.python)
         if self.torch is not None:
             sys.modules["torch"].default_generator.set_state(self.torch)
-        if self.numpy is not None:
-            sys.modules["numpy.random"].set_state(self.numpy)
+        if isinstance(self.numpy, dict):
+            _numpy().set_state(self.numpy)
+        elif self.numpy is not None:
+            _numpy().set_bit_generator(self.numpy)
         if self.accelerator is not None:
             sys.modules["torch"].cuda.set_rng_state_all(self.accelerator)
+
+
+def _numpy_state(numpy: Any, about_to_seed: bool) -> Any:
+    """Copying the state out and back takes a fifth as long as a trivial test, so the generator is set aside instead."""
+    if not about_to_seed or not hasattr(numpy, "set_bit_generator"):
+        return numpy.get_state(legacy=False)
+    own = numpy.get_bit_generator()
+    spare = _spare_generator(numpy)
+    if own is spare:  # A run of pytest inside a traced test.
+        return numpy.get_state(legacy=False)
+    numpy.set_bit_generator(spare)
+    return own
+
+
+@cache
+def _spare_generator(numpy: Any) -> Any:
+    return numpy.MT19937(SEED)
 
 
 def seed() -> None:

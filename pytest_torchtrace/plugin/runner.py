@@ -145,7 +145,7 @@ class Runner:
             isolation.reset_dynamo()
         if test.marker.seed:
             user_seeded = self._seed_watch is not None and self._seed_watch.user_seeded()
-            theirs = self._random_state = isolation.RandomState.current()
+            theirs = self._random_state = isolation.RandomState.current(about_to_seed=not user_seeded)
             self._shared.seed_for(test.item)
             if user_seeded:
                 is_shuffled = getattr(test.item.config.option, "randomly_reset_seed", False)
