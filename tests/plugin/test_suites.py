@@ -1,9 +1,12 @@
 """Suites as people write them."""
 
 import logging
+import os
 import random
 
+import numpy
 import pytest
+import torch._inductor.config
 
 from tests.plugin.reading import ENVIRONMENT, failures, only_failure
 
@@ -279,16 +282,13 @@ def test_a_hook_that_seeds_wins(project):
 
 
 def test_all_that_was_changed_is_put_back(project):
-    import os
-
-    import torch._inductor.config
-
     def state():
         logger = logging.getLogger("torch.__trace")
         ours = [it for it in logger.handlers if isinstance(it, logging.NullHandler)]
         environment = {name: value for name, value in os.environ.items() if "TRACE" in name}
         forced = torch._inductor.config.log_tlparse, torch._inductor.config.fx_graph_cache
-        return type(logger), ours, environment, forced, random.getstate(), torch.get_rng_state().tolist()
+        generators = random.getstate(), torch.get_rng_state().tolist(), numpy.random.get_state()[1].tolist()
+        return type(logger), ours, environment, forced, generators
 
     project.write("test_a.py", HEAD + "def test_a(torchtrace):\n    run()\n    torch.rand(3), random.random()\n")
     before = state()
