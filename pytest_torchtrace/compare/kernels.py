@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 _NAMES_SHOWN = 4
 _CUSTOM_OP_HINT = "Inductor cannot fuse across a custom op: call the plain function, or use torch.library.triton_op"
-_THREADS_HINT = "on the CPU, Inductor generates a summing scatter itself only when torch has one thread"
 _TORCH_NAMESPACES = ("_c10d", "c10d", "inductor", "prims", "mkl", "onednn", "higher_order", "_quantized", "quantized")
 
 
@@ -114,7 +113,7 @@ def _structure(subject: str, old: PhaseFacts, new: PhaseFacts) -> Iterator[Findi
     )
     outside = [_outside_line(name, old, new) for name in (*called, *dropped)]
     names = [f"{word}: {_listed(side)}" for word, side in (("now", after - before), ("was", before - after)) if side]
-    hint = _hint(called, dropped)
+    hint = _hint(called)
     if after.total() != before.total():
         # Fewer kernels are no gain if the work went to outside calls.
         more = after.total() > before.total() or any(name not in old.outside_calls for name in called)
@@ -159,10 +158,8 @@ def _is_custom(op: str) -> bool:
     return "." in op and not op.startswith(_TORCH_NAMESPACES)
 
 
-def _hint(called: Counter[str], dropped: Counter[str]) -> str:
-    if any(map(_is_custom, called)):
-        return _CUSTOM_OP_HINT
-    return _THREADS_HINT if "scatter_reduce_" in called + dropped else ""
+def _hint(called: Counter[str]) -> str:
+    return _CUSTOM_OP_HINT if any(map(_is_custom, called)) else ""
 
 
 def _lines(facts: PhaseFacts) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from pytest_torchtrace.capture.caches import backward, bypasses, keys, replay, shape_guards
+from pytest_torchtrace.capture.caches import backward, bypasses, keys, replay, shape_guards, threads
 from pytest_torchtrace.capture.caches.backward import EarlierCompiles
 from pytest_torchtrace.capture.caches.replay import measure_everything
 from pytest_torchtrace.capture.emit import emit_notice
@@ -56,6 +56,7 @@ def _install_with_inductor(undo: ExitStack) -> None:
         "Finding cache bypasses while the caches are off": bypasses.install,
         "Replaying artifacts on a cache hit": replay.install,
         "Keeping shape guards independent of the CPU": shape_guards.install_for_inductor,
+        "Keeping kernels independent of the thread count": threads.install,
     }
     if "torch._inductor.compile_fx" in sys.modules:
         _install_each(undo, features)

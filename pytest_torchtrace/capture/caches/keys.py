@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
 
-from pytest_torchtrace.capture.caches import replay
+from pytest_torchtrace.capture.caches import replay, threads
 from pytest_torchtrace.capture.patching import replace
 
 _TRACED, _MEASURED, _UNSERVED = "_traced", "_measured", "_unserved"
@@ -41,7 +41,7 @@ def install(undo: ExitStack) -> None:
         aliases = _aliases(inputs)
         if aliases and any(type(value).__name__ == "SymInt" for value in inputs):
             return key + _UNSERVED, lines  # A miss guards on whether such inputs overlap, and a hit does not.
-        parts = [*_circumstances(), *aliases]
+        parts = [*_circumstances(), *aliases, *threads.key_parts(module)]
         return key + _digest(parts) if parts else key, lines
 
     def usable_candidates(local: bool, remote: Any, key: str) -> Iterator[Any]:
