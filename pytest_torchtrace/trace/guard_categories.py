@@ -109,6 +109,8 @@ def _is_machinery(subject: Subject, comment: str, torch_frame: bool) -> bool:
             package = name.removeprefix("__import_").partition("_dot_")[0]
             if package == "torch" or package in sys.stdlib_module_names:
                 return True
+        elif name.startswith("___unnamed_scope"):
+            pass  # The globals of code that cannot be imported, such as a notebook's.
         elif torch_frame or name.startswith(("__builtins", "___", "@")):
             return True
     owners = subject.owners()

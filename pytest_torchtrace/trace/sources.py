@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from pytest_torchtrace.trace.noise import without_identities
 
-_ROOT = re.compile(r"\b[LG]\['([^']+)'\]")
+_ROOT = re.compile(r"\b[LG](?:\['___unnamed_scope\w+'\])?\['([^']+)'\]")
 _IMPORT = re.compile(r"\b__import_(\w+)")
 _STACK = re.compile(r"\b___stack(\d+)")
 _MEMBER = re.compile(r"\._(?:modules|parameters|buffers)\['([^']*)'\]")

@@ -1,5 +1,8 @@
 """What is a change and what is none, on real compiles."""
 
+import sys
+import types
+
 import pytest
 import torch
 
@@ -9,8 +12,9 @@ from pytest_torchtrace.snapshot.build import build
 
 
 def observe(source, arguments, backend, **options):
-    scope = {"torch": torch, "__name__": "model"}
-    exec(source, scope)
+    module = sys.modules["observed_model"] = types.ModuleType("observed_model")
+    scope = vars(module)
+    exec(compile(f"import torch\n{source}", "observed_model.py", "exec"), scope)
     torch._dynamo.reset()
     with pytest_torchtrace.capture() as trace:
         torch.compile(scope["f"], backend=backend, **options)(*arguments)
@@ -100,7 +104,7 @@ def test_an_op_added_to_a_frame_that_had_no_graph_is_seen():
 
 
 def test_a_removed_break_does_not_hide_a_new_guard():
-    head = "class state: steps = 0\ndef f(a, b):\n a = a.cos()\n"
+    head = "class State: pass\nstate = State()\nstate.steps = 0\ndef f(a, b):\n a = a.cos()\n"
     old, new = head + " torch._dynamo.graph_break()\n return a.sin()", head + " return a.sin() * (state.steps < 9)"
     assert "regression: f: new guard on the value of state.steps (0)" in titles(old, new)
 
@@ -109,7 +113,7 @@ def test_a_removed_break_does_not_hide_a_new_guard():
     ("setup", "read", "source"),
     [
         ("fc = torch.nn.Linear(6, 6)\nfc.step = 1", "fc.step", "fc.step"),
-        ("class Config: step = 3\ndef helper(config=Config()): return config.step", "helper()", ".step"),
+        ("class Config: pass\nC = Config()\nC.step = 3\ndef helper(config=C): return config.step", "helper()", ".step"),
         ("helper = (lambda name: lambda: len(name))('layer0')", "helper()", "helper.__closure__[*]"),
         ("STATS = {'history': [1, 2]}", "len(STATS['history'])", "STATS['history']"),
     ],

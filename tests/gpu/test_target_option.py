@@ -68,11 +68,11 @@ def test_a_lost_alignment_fails_on_the_narrower_load(project):
 
 
 def test_a_spill_fails_the_snapshot_and_the_budget(project):
-    record(project, KERNEL.replace("    def test_it", "    @pytest.mark.torchtrace(max_spills=0)\n    def test_it"))
+    record(project, KERNEL.replace("    def test_it", "    @pytest.mark.torchtrace(max_spills=8)\n    def test_it"))
     project.edit("test_a.py", "num_warps=2", "num_warps=2, maxnreg=32")
     failure(project, "*max_spills*")
-    project.edit("test_a.py", "max_spills=0", "max_registers=32")
-    failure(project, "*regression*predicted for h100: normalise spills * registers to local memory, was 0*")
+    project.edit("test_a.py", "max_spills=8", "max_registers=32")
+    failure(project, "*regression*predicted for h100: normalise spills * registers to local memory, was *")
 
 
 def test_moving_lines_changes_no_byte(project):

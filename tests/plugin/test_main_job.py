@@ -277,7 +277,7 @@ def test_messages_name_the_users_module_and_attribute(project):
     )
     project.run("--torchtrace-update").assert_outcomes(passed=2)
     assert "tokens: f32[4]" in project.snapshots()[SNAPSHOT]
-    project.edit("test_model.py", "    pass", "    model.layers[0].weight.requires_grad_(False)")
+    project.edit("test_model.py", "    pass", "    model.layers[0].weight = nn.Parameter(torch.ones(4, 4).t())")
     message = only_failure(project.run("--torchtrace"))
     assert "Net.forward recompiles 1 time, was 0" in message
     assert "self.layers[0].weight" in message

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from pytest_torchtrace.capture.versions import running_torch
 from tests.plugin.reading import failures
 
 CASES = Path(__file__).parent.parent / "regressions"
@@ -42,6 +43,9 @@ def test_each_reported_regression_fails_with_its_cause_first(project):
     messages = failures(project.run("--torchtrace", "--torchtrace-fail-on=regression"))
 
     for name, patterns in CAUSES.items():
+        if name == "autocast_bypasses_cache" and running_torch() == (2, 9):  # It caches such a graph.
+            assert f"test_{name}" not in messages
+            continue
         lines = messages[f"test_{name}"].splitlines()
         assert len(lines) <= 60
         for pattern in patterns:

@@ -149,6 +149,7 @@ def test_other_text_is_refused(parse):
         ("G['__import_pkg_dot_config'].LIMIT", "config.LIMIT"),
         ("L['d'][list(dict.keys(L['d']))[1]]", "d.values()[1]"),
         ("L['m']._forward_hooks[31].__closure__[2].cell_contents", "m._forward_hooks[*].__closure__[*]"),
+        ("G['___unnamed_scope_139635329337792_c0']['state'].steps", "state.steps"),
         ("G['MEMO'][4398766096]", "MEMO[<address>]"),
     ],
 )

@@ -5,6 +5,7 @@ Predicting fills torch's memos, adds shape guards, and can abort the process. In
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import pickle
@@ -59,6 +60,7 @@ def _work_and_exit(work: Callable[[Path], object], folder: Path) -> NoReturn:
     """It must never return, or a second pytest would run on."""
     status = 1
     try:
+        gc.freeze()  # The parent's garbage can hold Triton's thread pools, whose threads do not exist here.
         output = os.open(folder / "output", os.O_WRONLY | os.O_CREAT)
         os.dup2(output, 1)
         os.dup2(output, 2)
