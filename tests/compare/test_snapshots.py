@@ -1,5 +1,7 @@
 """What is a change and what is none, on real compiles."""
 
+import itertools
+import linecache
 import sys
 import types
 
@@ -10,11 +12,15 @@ import pytest_torchtrace
 from pytest_torchtrace.compare.snapshots import compare
 from pytest_torchtrace.snapshot.build import build
 
+MODULES = itertools.count()
+
 
 def observe(source, arguments, backend, **options):
-    module = sys.modules["observed_model"] = types.ModuleType("observed_model")
-    scope = vars(module)
-    exec(compile(f"import torch\n{source}", "observed_model.py", "exec"), scope)
+    # Torch 2.9 wraps a function that has no source, and remembers each module by its name.
+    name, text = f"observed_{next(MODULES)}", f"import torch\n{source}\n"
+    linecache.cache[f"{name}.py"] = (len(text), None, text.splitlines(keepends=True), f"{name}.py")
+    scope = vars(sys.modules.setdefault(name, types.ModuleType(name)))
+    exec(compile(text, f"{name}.py", "exec"), scope)
     torch._dynamo.reset()
     with pytest_torchtrace.capture() as trace:
         torch.compile(scope["f"], backend=backend, **options)(*arguments)
