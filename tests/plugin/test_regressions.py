@@ -43,7 +43,7 @@ def test_each_reported_regression_fails_with_its_cause_first(project):
     messages = failures(project.run("--torchtrace", "--torchtrace-fail-on=regression"))
 
     for name, patterns in CAUSES.items():
-        if name == "autocast_bypasses_cache" and running_torch() == (2, 9):  # It caches such a graph.
+        if name == "autocast_bypasses_cache" and running_torch() != (2, 13):  # The others cache such a graph.
             assert f"test_{name}" not in messages
             continue
         lines = messages[f"test_{name}"].splitlines()
