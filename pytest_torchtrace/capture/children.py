@@ -18,7 +18,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from pytest_torchtrace.capture.child import follow_forks, read_settings, stop_torch_logging_to
-from pytest_torchtrace.capture.child_startup import VARIABLE, after_torch_import
+from pytest_torchtrace.capture.child_startup import VARIABLE
+from pytest_torchtrace.capture.import_watcher import ImportWatcher
 from pytest_torchtrace.trace.log_reader import BLOCK, damage_messages
 from pytest_torchtrace.trace.log_scanner import LogError, Scanner
 from pytest_torchtrace.trace.log_spool import Spool
@@ -43,7 +44,7 @@ class _Folder:
         self.since = 0  # When the outermost capture started.
         atexit.register(self.remove)
         follow_forks()
-        after_torch_import(lambda: stop_torch_logging_to([self.path]))
+        ImportWatcher("torch", lambda _: stop_torch_logging_to([self.path])).start()
 
     @classmethod
     def get(cls) -> _Folder:
@@ -129,6 +130,7 @@ class Children:
         self._spool: Spool | None = None
         self._earlier_settings: str | None = None
         self._left_over: set[str] = set()
+        self._environment: dict[str, str] = {}
 
     def start(self, options: Mapping[str, object] | None = None) -> None:
         """`options` must be JSON; a new interpreter gives them to `session.start_in_child`."""
@@ -143,20 +145,26 @@ class Children:
         self._earlier_settings = os.environ.get(VARIABLE)
         folders = read_settings(self._earlier_settings)[0] if self._earlier_settings else []
         folders += [folder.path] * (folder.path not in folders)
-        os.environ[VARIABLE] = json.dumps({"folders": folders, "options": dict(options or {})})
+        self._environment = {VARIABLE: json.dumps({"folders": folders, "options": dict(options or {})})}
         if not any(os.environ.get(name, "0") != "0" for name in _USERS_OWN):
-            os.environ["TORCH_TRACE"] = folder.path
+            self._environment["TORCH_TRACE"] = folder.path
+        os.environ.update(self._environment)
 
-    def collect(self) -> list[Record]:
-        """The records that are new since the last call."""
-        return self._read(last=False)
+    def renew(self) -> bool:
+        """In place of a stop and a start. False if a child has written, or the environment is no longer ours."""
+        folder = self._folder
+        if folder is None or folder.users > 1 or folder.pid != os.getpid() or self._tails or self._left_over:
+            return False
+        for name, value in self._environment.items():
+            if os.environ.get(name) != value:
+                return False
+        folder.since = time.time_ns()
+        return not folder.names() and folder.exists
 
-    def stop(self) -> list[Record]:
-        """The last records, with a notice if a child was killed while it wrote one."""
-        records = self._read(last=True)
+    def stop(self) -> None:
         folder, self._folder = self._folder, None
         if folder is None or folder.pid != os.getpid():
-            return records
+            return
         folder.users -= 1
         if self._earlier_settings is None:
             os.environ.pop(VARIABLE, None)
@@ -164,10 +172,8 @@ class Children:
             os.environ[VARIABLE] = self._earlier_settings
         if not folder.users:
             _unset_torch_trace(folder)
-            if self._tails or self._left_over:
-                folder.empty()
+            folder.empty()
         self._tails, self._left_over, self._spool = {}, set(), None
-        return records
 
     def close(self) -> None:
         self.stop()
@@ -176,7 +182,8 @@ class Children:
             _unset_torch_trace(folder)
             folder.remove()
 
-    def _read(self, *, last: bool) -> list[Record]:
+    def collect(self, *, last: bool = False) -> list[Record]:
+        """The records that are new. The last call adds a notice if a child was killed while it wrote one."""
         folder = self._folder
         if folder is None or folder.pid != os.getpid():
             return []

@@ -12,6 +12,7 @@ from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 
 from pytest_torchtrace.capture.emit import emit
+from pytest_torchtrace.capture.garbage import collecting_rarely
 from pytest_torchtrace.trace import names
 from pytest_torchtrace.trace.breaks import parse_break
 from pytest_torchtrace.trace.places import Place, original_name
@@ -176,7 +177,8 @@ def _functions_in(source: str) -> list[tuple[int, int, str]]:
                 visit(child, f"{child.name}." if isinstance(child, ast.ClassDef) else owner)
 
     try:
-        visit(compile(source, "<source>", "exec", ast.PyCF_ONLY_AST, dont_inherit=True), "")
+        with collecting_rarely():
+            visit(compile(source, "<source>", "exec", ast.PyCF_ONLY_AST, dont_inherit=True), "")
     except (SyntaxError, ValueError, RecursionError, Warning):
         return []
     return found

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from pytest_torchtrace.capture.patching import hidden_from_dynamo
+
 Sink = Callable[[Any, Any], None]  # Takes a record's metadata and payload, and never raises.
 
 _LOGGER = "torch.__trace"
@@ -91,10 +93,6 @@ def stop_listening(sink: Sink) -> bool:
     return heard_all
 
 
-@cache
 def hide_from_dynamo() -> None:
-    """A record can be logged from inside a compiled function, where Dynamo would compile our frames too."""
-    from torch._C._dynamo.eval_frame import set_code_exec_strategy
-    from torch._dynamo.types import FrameAction, FrameExecStrategy
-
-    set_code_exec_strategy(_Listening.debug.__code__, FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP))
+    """A record can be logged from inside a compiled function."""
+    hidden_from_dynamo(_Listening.debug)

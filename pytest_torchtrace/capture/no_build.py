@@ -15,9 +15,8 @@ from typing import Any
 
 from pytest_torchtrace.capture.eager_graph import EagerGraph
 from pytest_torchtrace.capture.emit import emit_notice
-from pytest_torchtrace.capture.patching import force_config, replace
+from pytest_torchtrace.capture.patching import force_config, replace, when_imported
 from pytest_torchtrace.capture.shortcuts import take_shortcuts
-from pytest_torchtrace.capture.triton_hooks import when_imported
 
 # The stand-ins below are global, and lazy backward passes compile in autograd's threads.
 _generating = threading.RLock()

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, TypeVar
 
+from pytest_torchtrace.capture.import_watcher import ImportWatcher
+from pytest_torchtrace.capture.reporting import reported
+
+_F = TypeVar("_F", bound=Callable[..., Any])
 _ABSENT = object()
 
 
@@ -24,3 +30,28 @@ def force_config(undo: ExitStack, config: Any, name: str, value: object) -> None
     entry = config._config[name]
     undo.callback(setattr, entry, "env_value_force", entry.env_value_force)
     entry.env_value_force = value
+
+
+def when_imported(undo: ExitStack, name: str, patch: Callable[[Any], None]) -> None:
+    """Patch a module now, or as soon as the test imports it. Importing it ourselves would cost every test seconds."""
+
+    def patch_or_report(module: Any) -> None:
+        with reported(f"What {name} compiles"):  # A missing hook must not fail the user's import.
+            patch(module)
+
+    watcher = ImportWatcher(name, patch if name in sys.modules else patch_or_report)
+    undo.callback(watcher.stop)
+    watcher.start()
+
+
+def hidden_from_dynamo(function: _F) -> _F:
+    """Called from a compiled function, ours would be compiled as if it were the user's code.
+
+    `torch.compiler.disable` would do, but it imports Dynamo, which a test of a Triton kernel does not need.
+    """
+    if "torch" in sys.modules:
+        from torch._C._dynamo import eval_frame
+
+        skip = eval_frame._FrameAction.SKIP
+        eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    return function

@@ -13,8 +13,8 @@ from functools import cache
 from typing import Any
 
 from pytest_torchtrace.capture import isolation, listener
-from pytest_torchtrace.capture.children import Children
 from pytest_torchtrace.capture.emit import emit_notice
+from pytest_torchtrace.capture.tripwires import Tripwires
 from pytest_torchtrace.trace.records import NOTICE, Record, notice
 
 # Each is a module with `install(undo)`. They wait for the first compile, so a test without one pays nothing.
@@ -36,7 +36,8 @@ class Capture:
         self._measure_everything = measure_everything
         self._target = target
         self._for_children = for_children
-        self._children: Children | None = Children()
+        self._in_child = False  # Its records reach the test through a file.
+        self._tripwires: Tripwires | None = None
         self._undo = ExitStack()
         self._earlier: Any = None
         self._lock = threading.RLock()
@@ -44,16 +45,19 @@ class Capture:
         self._paused = False
         self._pid = os.getpid()
 
-    def start(self) -> None:
+    def start(self, spare: Tripwires | None = None) -> None:
+        """`spare` is what the `stop` of an earlier capture kept."""
         outer = Capture._active[-1] if Capture._active else None
         Capture._active = (*Capture._active, self)
         listener.listen(self._hear)
         self._armed = outer is not None  # The outermost capture hooks torch for all of them.
         if self._for_children is None:
             self._for_children = outer._for_children if outer else {}
-        if self._children is not None:
-            self._children.start({**self._for_children, "measure_everything": self._measure_everything})
-        self._install("Recording Triton's kernels", lambda undo: _module("triton_records").install(undo))
+        options = None if self._in_child else {**self._for_children, "measure_everything": self._measure_everything}
+        if spare is not None and (spare.options != options or not spare.renew()):
+            spare.close()
+            spare = None
+        self._tripwires = spare or Tripwires(options)
         if self._measure_everything:
             self._install("Recording runtime estimates", _module("caches").measure_everything)
         if self._target is not None and outer is None:
@@ -61,12 +65,14 @@ class Capture:
 
     def refresh(self) -> None:
         """Take in what child processes have logged."""
-        if self._children is not None and not self._paused:
-            self.records += self._children.collect()
+        if self._tripwires is not None and not self._paused:
+            self.records += self._tripwires.children.collect()
 
-    def stop(self) -> None:
+    def stop(self, *, keep_spare: bool = False) -> Tripwires | None:
+        """With `keep_spare`, one that heard nothing leaves its tripwires up, for the caller to pass on or close."""
         if self not in Capture._active:
-            return
+            return None
+        tripwires, self._tripwires = self._tripwires, None
         try:
             self._undo.close()
         finally:
@@ -76,8 +82,12 @@ class Capture:
                 self.records.append(
                     notice("the handlers of the logger torch.__trace were removed; records may be lost")
                 )
-            if self._children is not None:
-                self.records += self._children.stop()
+            if tripwires is not None:
+                self.records += tripwires.children.collect(last=True)
+                if self.records or Capture._active or not keep_spare:
+                    tripwires.close()
+                    tripwires = None
+        return tripwires
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -87,8 +97,8 @@ class Capture:
             yield
         finally:
             self._paused = was_paused
-            if self._children is not None:
-                self._children.collect()
+            if self._tripwires is not None:
+                self._tripwires.children.collect()
 
     def _hear(self, metadata: Any, payload: Any) -> None:
         try:
@@ -104,8 +114,7 @@ class Capture:
             self.records.append(notice(f"a record could not be read: {error!r}"))
 
     def _keep(self, record: Record) -> None:
-        # A child's records reach the test through a file.
-        if self._children is None or os.getpid() != self._pid or (self._paused and record.kind != "str"):
+        if self._in_child or os.getpid() != self._pid or (self._paused and record.kind != "str"):
             return
         with self._lock:
             if self._earlier is None:
@@ -156,5 +165,5 @@ def start_in_child(options: dict[str, Any]) -> None:
 
         target = gpu.resolve_target(options["target"], Path(options["targets"]) if options.get("targets") else None)
     capture = Capture(measure_everything=bool(options.get("measure_everything")), target=target, for_children=options)
-    capture._children = None
+    capture._in_child = True
     capture.start()

@@ -6,6 +6,7 @@ import difflib
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 ACCEPTED_BREAKS = "accepted_breaks"
 ESTIMATE = "max_estimated_runtime_ms"
@@ -39,7 +40,7 @@ class Budget:
     def __bool__(self) -> bool:
         return bool(self.active)
 
-    @property
+    @cached_property
     def active(self) -> dict[str, float]:
         """The limits in force. A list of accepted breaks with no number means that no other break is accepted."""
         limits = {"max_graph_breaks": 0, **self.limits} if self.accepted_breaks else self.limits

@@ -13,7 +13,9 @@ import pytest
 from pytest_torchtrace.api import Failure, Trace
 from pytest_torchtrace.capture import isolation, listener
 from pytest_torchtrace.capture.children import Children, reporting_later
+from pytest_torchtrace.capture.garbage import collecting_rarely
 from pytest_torchtrace.capture.session import Capture
+from pytest_torchtrace.capture.tripwires import Tripwires
 from pytest_torchtrace.capture.versions import why_compilation_is_off
 from pytest_torchtrace.compare.findings import Finding
 from pytest_torchtrace.compare.limits import Budget
@@ -59,6 +61,7 @@ class Runner:
         self._for_the_run: ExitStack | None = None
         self._item: pytest.Item | None = None
         self._test: TracedTest | None = None
+        self._spare: Tripwires | None = None
         self._begun = False
         self._running = False  # From the reset to the end of the call.
         self._in_call = False
@@ -85,8 +88,18 @@ class Runner:
 
     def close(self) -> None:
         self._end()
+        self._drop_spare()
         if self._for_the_run is not None:
             self._for_the_run.close()
+
+    def _drop_spare(self) -> None:
+        spare, self._spare = self._spare, None
+        if spare is not None:
+            spare.close()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        self._drop_spare()
 
     def pytest_collection_finish(self) -> None:
         self._warmed_on_import = isolation.frames_compiled() not in (0, self._compiled_before_collection)
@@ -96,17 +109,17 @@ class Runner:
         self._end()
         self._item, self._test = item, None
         names = {mark.name for node in item.listchain() for mark in node.own_markers}
-        if "no_torchtrace" in names:
-            return
-        marker = read_marker(item, self._settings) if "torchtrace" in names else None
         has_fixture = not FIXTURES.isdisjoint(getattr(item, "fixturenames", ()))
-        if marker or has_fixture or self._settings.trace_all:
-            needs_estimates = (marker or self._defaults).budget.needs_estimates
-            self._prepare(item, marker or self._defaults, measure_everything=has_fixture or needs_estimates)
-            if marker or has_fixture or self._settings.update or self._has_files(item):
-                isolation.import_torch()
-            if (marker or self._defaults).seed:
-                self._seed_watch = isolation.SeedWatch()
+        asks = has_fixture or "torchtrace" in names
+        if "no_torchtrace" in names or not (asks or self._settings.trace_all):
+            self._drop_spare()
+            return
+        marker = (read_marker(item, self._settings) if asks else None) or self._defaults
+        self._prepare(item, marker, measure_everything=has_fixture or marker.budget.needs_estimates)
+        if asks or self._settings.update or self._has_files(item):
+            isolation.import_torch()
+        if marker.seed:
+            self._seed_watch = isolation.SeedWatch()
 
     def _has_files(self, item: pytest.Item) -> bool:
         try:
@@ -150,7 +163,8 @@ class Runner:
             if user_seeded:
                 is_shuffled = getattr(test.item.config.option, "randomly_reset_seed", False)
                 (replace(theirs, python=None, numpy=None) if is_shuffled else theirs).restore()
-        test.capture.start()
+        spare, self._spare = self._spare, None
+        test.capture.start(spare)
 
     def _end(self) -> None:
         if self._seed_watch is not None:  # Setup may have failed before the test began.
@@ -160,7 +174,7 @@ class Runner:
             return
         self._running = False
         try:
-            self._test.capture.stop()
+            self._spare = self._test.capture.stop(keep_spare=True)
         finally:
             if self._random_state is not None:
                 self._random_state.restore()
@@ -172,6 +186,7 @@ class Runner:
         if fixturedef.scope == "function" or item is None:
             self._begin()
             return (yield)
+        self._drop_spare()
         seed = self._settings.seed and (test.marker.seed if test else self._settings.trace_all)
         with self._shared.setting_up(fixturedef, item, seed=seed, in_test=self._running):
             if test is None:
@@ -272,10 +287,11 @@ class Runner:
 
 
 def _judged(test: TracedTest) -> str:
-    from pytest_torchtrace.plugin.verdict import judge
-
     try:
-        return judge(test)
+        with collecting_rarely():
+            from pytest_torchtrace.plugin.verdict import judge
+
+            return judge(test)
     except Exception as error:  # From this hook it would end the whole run.
         title = f"the plugin could not check this test, which is a bug in it: {error!r}"
         test.findings.append(

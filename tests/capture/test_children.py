@@ -106,7 +106,8 @@ def test_a_child_that_never_imports_torch_loads_almost_nothing():
     code = "import sys; print(*sorted(m for m in sys.modules if m.startswith(('pytest', 'torch', 'msgspec'))))"
     with pytest_torchtrace.capture() as trace:
         loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert loaded == ["pytest_torchtrace", "pytest_torchtrace.capture", "pytest_torchtrace.capture.child_startup"]
+    ours = ["", ".capture", ".capture.child_startup", ".capture.import_watcher"]
+    assert loaded == [f"pytest_torchtrace{name}" for name in ours]
     assert list(trace.records) == []
 
 
@@ -132,13 +133,13 @@ def test_an_interpreter_without_the_package_is_heard_through_torch_trace_as_its_
         append("dedicated_log_torch_trace_abc.log", log[start : start + 50])
         records += children.collect()
     assert contents(records) == EXPECTED
-    assert children.stop() == []
+    assert children.collect(last=True) == []
 
 
 def test_a_child_that_is_killed_in_mid_record_is_reported(children):
     children.start()
     append("dedicated_log_torch_trace_abc.log", small_log()[:-5])
-    records = children.stop()
+    records = children.collect(last=True)
     assert contents(records) == EXPECTED[:-1]
     assert "cut off" in notices(records)[0]
 
@@ -146,7 +147,7 @@ def test_a_child_that_is_killed_in_mid_record_is_reported(children):
 def test_a_program_left_over_from_an_earlier_test_is_not_counted(children):
     children.start()
     append("1-41-program.log", small_log())
-    records = children.collect() + children.stop()
+    records = children.collect() + children.collect(last=True)
     assert contents(records) == []
     assert notices(records) == ["a program that was started before this test compiled; that is not counted"]
 

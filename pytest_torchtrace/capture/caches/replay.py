@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from pytest_torchtrace.capture.patching import force_config, replace
+from pytest_torchtrace.capture.patching import force_config, hidden_from_dynamo, replace
 from pytest_torchtrace.trace.records import Record
 
 # Kind, fields and payload. Plain types only: entries are unpickled by runs that do not have this package.
@@ -72,17 +72,14 @@ def log(lines: Sequence[Line], compile_id: Any = None) -> None:
 
 
 def install(undo: ExitStack) -> None:
-    from torch._C._dynamo.eval_frame import set_code_exec_strategy
-    from torch._dynamo.types import FrameAction, FrameExecStrategy
     from torch._logging._internal import trace_log
 
     # In front of the listener, which hears a record before any filter does.
+    @hidden_from_dynamo
     def debug(*args: Any, stacklevel: int = 1, **kwargs: Any) -> None:
         if _overhear(kwargs.get("extra") or {}):
             type(trace_log).debug(trace_log, *args, stacklevel=stacklevel + 1, **kwargs)
 
-    # A record can be logged from inside a compiled function, where Dynamo would compile this frame too.
-    set_code_exec_strategy(debug.__code__, FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP))
     replace(undo, trace_log, "debug", debug)
     undo.callback(end_of_aot_compile)
     _install_for_aot_autograd(undo)

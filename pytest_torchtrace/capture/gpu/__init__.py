@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 from pytest_torchtrace.capture.gpu import graphs, launches
 from pytest_torchtrace.capture.gpu.targets import Target, resolve_target
-from pytest_torchtrace.capture.triton_hooks import when_imported
+from pytest_torchtrace.capture.patching import when_imported
 
 __all__ = ["Target", "install", "resolve_target"]
 

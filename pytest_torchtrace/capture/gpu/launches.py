@@ -12,8 +12,7 @@ from typing import Any
 from pytest_torchtrace.capture.gpu.driver import Driver
 from pytest_torchtrace.capture.gpu.gaps import report_gap
 from pytest_torchtrace.capture.gpu.targets import Target
-from pytest_torchtrace.capture.patching import replace
-from pytest_torchtrace.capture.triton_hooks import hidden_from_dynamo, when_imported
+from pytest_torchtrace.capture.patching import hidden_from_dynamo, replace, when_imported
 from pytest_torchtrace.capture.triton_records import compile_candidate
 
 INTERPRETER_IS_ON = (
