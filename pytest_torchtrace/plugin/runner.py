@@ -26,7 +26,6 @@ from pytest_torchtrace.plugin.outcome import outcome_of
 from pytest_torchtrace.plugin.settings import Marker, Settings, read_marker, read_settings
 from pytest_torchtrace.plugin.shared_fixtures import SharedFixtures
 from pytest_torchtrace.plugin.traced import TracedTest
-from pytest_torchtrace.snapshot.file_format import SnapshotError
 from pytest_torchtrace.snapshot.store import Store
 
 
@@ -115,17 +114,11 @@ class Runner:
             self._drop_spare()
             return
         marker = (read_marker(item, self._settings) if asks else None) or self._defaults
-        self._prepare(item, marker, measure_everything=has_fixture or marker.budget.needs_estimates)
-        if asks or self._settings.update or self._has_files(item):
+        test = self._prepare(item, marker, measure_everything=has_fixture or marker.budget.needs_estimates)
+        if asks or self._settings.update or test.has_files:
             isolation.import_torch()
         if marker.seed:
             self._seed_watch = isolation.SeedWatch()
-
-    def _has_files(self, item: pytest.Item) -> bool:
-        try:
-            return bool(self._store.stored(item.nodeid))
-        except SnapshotError:
-            return True  # The verdict reports it.
 
     def start_run(self) -> None:
         if self._for_the_run is not None:
@@ -139,7 +132,7 @@ class Runner:
 
             no_build.install(self._for_the_run)
 
-    def _prepare(self, item: pytest.Item, marker: Marker, *, measure_everything: bool) -> None:
+    def _prepare(self, item: pytest.Item, marker: Marker, *, measure_everything: bool) -> TracedTest:
         self.start_run()
         settings = self._settings
         capture = Capture(
@@ -147,6 +140,7 @@ class Runner:
         )
         self._test = TracedTest(item, settings, self._store, marker, capture, Trace(capture.records, capture.refresh))
         self._begun = False
+        return self._test
 
     def _begin(self) -> None:
         """After the shared fixtures and before the test's own, so that it is the same whichever test is first."""
@@ -257,7 +251,7 @@ class Runner:
 
     def _has_something_to_check(self, test: TracedTest) -> bool:
         """Most tests of most suites compile nothing, and should not even pay for importing the comparison."""
-        if test.capture.records or test.marker.budget or self._has_files(test.item):
+        if test.capture.records or test.marker.budget or test.has_files:
             return True
         test.looked = (self._settings.compare or not test.marker.snapshot) and not why_compilation_is_off()
         return False

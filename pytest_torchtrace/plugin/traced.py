@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,7 +18,7 @@ from pytest_torchtrace.compare.findings import Finding
 from pytest_torchtrace.plugin.settings import Marker, Settings
 from pytest_torchtrace.report.escaping import command_line
 from pytest_torchtrace.snapshot.environment import Environment
-from pytest_torchtrace.snapshot.file_format import DamagedSnapshot, dumps
+from pytest_torchtrace.snapshot.file_format import DamagedSnapshot, SnapshotError, dumps
 from pytest_torchtrace.snapshot.store import Store
 
 T = TypeVar("T")
@@ -42,6 +43,13 @@ class TracedTest:
     failed: bool = False  # On a finding of ours.
     spoiled: bool = False  # It failed or was skipped by itself, at least in part.
     log: Path | None = None
+
+    @cached_property
+    def has_files(self) -> bool:
+        try:
+            return bool(self.store.stored(self.item.nodeid))
+        except SnapshotError:
+            return True  # The verdict reports it.
 
     def read(self, path: Path, kind: type[T]) -> T | None:
         """None for a damaged file that this run is going to replace."""
