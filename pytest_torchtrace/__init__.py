@@ -1,6 +1,7 @@
 """Compile regression testing for `torch.compile`.
 
 The public names load on first use: pytest imports this package in every run, and so does each child of a traced test.
+A pytest in such a child would warn that it came too late to rewrite the package, but for this word: PYTEST_DONT_REWRITE
 """
 
 TYPE_CHECKING = False
@@ -25,5 +26,9 @@ else:
         TorchTraceExtension = _public("TorchTraceExtension", "plugin.syrupy_extension")
 
     sys.modules[__name__].__class__ = _Package
+
+    # pytest would compile each of our modules again to rewrite its asserts, and on a fresh machine that is every run.
+    for _finder in sys.meta_path:
+        getattr(_finder, "_must_rewrite", set()).discard(__name__)
 
 __all__ = ["TorchTraceExtension", "Trace", "capture", "load"]

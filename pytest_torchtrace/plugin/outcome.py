@@ -18,7 +18,6 @@ def outcome_of(test: TracedTest) -> dict[str, Any]:
     if not (test.capture.records or test.used or test.findings):
         result = {"test": test.item.nodeid, "status": "not-compiled" if passed else "not-checked"}
         return outcome | {"result": result, "disabled": "" if test.looked else why_compilation_is_off()}
-    from pytest_torchtrace.compare.hints import inlining_savings
     from pytest_torchtrace.report.suite import with_relative_paths
 
     if test.settings.log_dir:
@@ -29,7 +28,10 @@ def outcome_of(test: TracedTest) -> dict[str, Any]:
 
     overview, savings = None, 0
     try:
-        savings = inlining_savings(test.trace)
+        if test.trace.recompiles:
+            from pytest_torchtrace.compare.hints import inlining_savings
+
+            savings = inlining_savings(test.trace)
         if test.settings.reports:
             from pytest_torchtrace.report.overview import overview as overview_of
 

@@ -83,6 +83,7 @@ class Runner:
             self._prepare(item, replace(self._defaults, reset=False, seed=False), measure_everything=True)
         assert self._test is not None
         self._begin()
+        self._test.lent = True
         return self._test
 
     def close(self) -> None:
@@ -246,6 +247,8 @@ class Runner:
         if call.when == "teardown":
             self._end()
             report.torchtrace = outcome_of(test)  # type: ignore[attr-defined]
+            if test.capture.records and not test.lent:
+                test.trace._discard()
             self._test = self._item = None
         return report
 

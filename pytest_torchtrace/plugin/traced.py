@@ -42,6 +42,7 @@ class TracedTest:
     looked: bool = False  # The whole-test snapshot was dealt with.
     failed: bool = False  # On a finding of ours.
     spoiled: bool = False  # It failed or was skipped by itself, at least in part.
+    lent: bool = False  # A fixture gave it to the test, which may keep the trace.
     log: Path | None = None
 
     @cached_property

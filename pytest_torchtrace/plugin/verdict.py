@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from pytest_torchtrace.capture.isolation import frames_compiled
 from pytest_torchtrace.capture.versions import has_device, running_torch, why_compilation_is_off
-from pytest_torchtrace.compare.budget import check_budget
 from pytest_torchtrace.compare.findings import Finding, failing
-from pytest_torchtrace.compare.kernels import compare_predicted
-from pytest_torchtrace.compare.snapshots import compare
 from pytest_torchtrace.plugin.traced import TracedTest
 from pytest_torchtrace.snapshot.build import Observed, build, environment_of
 from pytest_torchtrace.snapshot.environment import PREDICTED, Environment, nearest
@@ -18,7 +15,11 @@ from pytest_torchtrace.snapshot.model import PredictedSnapshot, Snapshot
 
 def judge(test: TracedTest) -> str:
     """The message of the test's failure, or "" if it passes."""
-    limits = check_budget(test.marker.budget, test.trace, must_measure=True) if test.marker.budget else []
+    limits: list[Finding] = []
+    if test.marker.budget:
+        from pytest_torchtrace.compare.budget import check_budget
+
+        limits = check_budget(test.marker.budget, test.trace, must_measure=True)
     differences: list[Finding] = []
     can_update = True
     if test.settings.compare and test.marker.snapshot:
@@ -81,7 +82,7 @@ def _check_whole_test(
     test.used.append(path)
     if test.settings.update:
         old = test.read(path, Snapshot) if environment in stored else None
-        if old is None or compare(old, observed) or _variables(old) != _variables(observed.snapshot):
+        if old is None or _compare(old, observed) or _variables(old) != _variables(observed.snapshot):
             test.emptied = not compiled
             test.write(path, observed.snapshot)
             if not compiled and stored == [environment]:  # Beside others, no file would mean borrowing theirs.
@@ -94,7 +95,15 @@ def _check_whole_test(
         return [missing(test.store.shown(path))]
     test.borrowed = source if source != environment else test.borrowed
     test.compared.append(test.store.path(test.item.nodeid, source))
-    return compare(test.store.read(test.compared[-1], Snapshot), observed, borrowed=source != environment)
+    return _compare(test.store.read(test.compared[-1], Snapshot), observed, borrowed=source != environment)
+
+
+def _compare(old: Snapshot, new: Observed, *, borrowed: bool = False) -> list[Finding]:
+    if old == new.snapshot:  # As a rule it is, and then the run need not import the comparisons.
+        return []
+    from pytest_torchtrace.compare.snapshots import compare
+
+    return compare(old, new, borrowed=borrowed)
 
 
 def _variables(snapshot: Snapshot) -> list[object]:
@@ -103,6 +112,8 @@ def _variables(snapshot: Snapshot) -> list[object]:
 
 
 def _check_prediction(test: TracedTest, stored: list[Environment]) -> list[Finding]:
+    from pytest_torchtrace.compare.kernels import compare_predicted
+
     environment = Environment(running_torch(), PREDICTED, test.settings.target.name)
     predicted, path = describe_predicted(test.trace), test.store.path(test.item.nodeid, environment)
     if predicted is None and environment not in stored:

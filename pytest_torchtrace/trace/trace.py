@@ -48,6 +48,14 @@ class Trace:
             return view
         return self._views[name]  # type: ignore[no-any-return]
 
+    def _discard(self) -> None:
+        """Empties it. Compiles and their facts refer to each other, so they would wait for the garbage collector."""
+        for trace in {self, *self._views.get("ranks", {}).values()}:
+            for compile in trace._views.get("grouped", [()])[0]:
+                vars(compile).clear()
+            trace._views.clear()
+            trace._records.clear()
+
     @property
     def records(self) -> Sequence[Record]:
         if self._refresh is not None:

@@ -66,6 +66,58 @@ def test_switched_off_it_imports_nothing_heavy(project):
     project.run(subprocess=True).assert_outcomes(passed=1)
 
 
+def test_pytest_neither_rewrites_the_package_nor_warns_of_it_in_a_child(project):
+    project.write(
+        "test_nested.py",
+        """
+        import subprocess, sys
+        def test_outer():
+            assert "pytest" not in type(sys.modules["pytest_torchtrace.plugin.runner"].__loader__).__module__
+            subprocess.run([sys.executable, "-m", "pytest", "-Werror", "-k", "inner"], check=True)
+        def test_inner():
+            pass
+        """,
+    )
+    project.run("--torchtrace", subprocess=True).assert_outcomes(passed=2)
+
+
+def test_records_are_freed_when_their_test_ends_unless_it_kept_the_trace(project):
+    project.write(
+        "test_memory.py",
+        """
+        import gc, pytest, torch
+        from pytest_torchtrace.trace.records import Record
+
+        kept = []
+
+        def records():
+            return sum(type(it) is Record for it in gc.get_objects())
+
+        @pytest.fixture(scope="module")
+        def before():
+            gc.collect()
+            gc.disable()
+            yield records()
+            gc.enable()
+
+        def test_compiles(before):
+            torch.compile(lambda x: x.sin(), backend="aot_eager")(torch.ones(2))
+            assert records() > before
+
+        def test_freed(before):
+            assert records() == before
+
+        def test_keeps(torchtrace):
+            torch.compile(lambda x: x.sin(), backend="eager")(torch.ones(2))
+            kept.append(torchtrace)
+
+        def test_still_whole():
+            assert [node.op for node in kept[0].graphs[0].nodes][-1] == "sin"
+        """,
+    )
+    project.run("--torchtrace-update").assert_outcomes(passed=4)
+
+
 def test_a_missing_snapshot_fails_with_a_command_that_records_it(project):
     project.write("test_model.py", MODEL.replace("def test_step():", AWKWARD_ID + "def test_step(case):"))
     message = only_failure(project.run("--torchtrace"))
