@@ -21,7 +21,7 @@ from pytest_torchtrace.snapshot.thunder import describe_splits
 from pytest_torchtrace.trace.breaks import GraphBreak
 from pytest_torchtrace.trace.compiles import Compile
 from pytest_torchtrace.trace.noise import without_identities
-from pytest_torchtrace.trace.places import Place
+from pytest_torchtrace.trace.places import Place, before_comment
 from pytest_torchtrace.trace.trace import Trace
 
 _ROLES: dict[tuple[bool, bool], Role] = {
@@ -30,7 +30,6 @@ _ROLES: dict[tuple[bool, bool], Role] = {
     (True, False): "after a graph break",
     (True, True): "recompile after a graph break",
 }
-_BEFORE_COMMENT = re.compile(r"""(?:[^#'"]+|'[^']*'|"[^"]*"|['"])*""")
 
 
 @dataclass(frozen=True)
@@ -83,8 +82,8 @@ def reason_for(compile: Compile) -> Reason:
 
 
 def code_of(found: GraphBreak) -> str:
-    match = _BEFORE_COMMENT.match(found.place.code if found.place else "")
-    return " ".join(without_identities(match[0]).split())[:120] if match else ""
+    code = before_comment(found.place.code) if found.place else ""
+    return " ".join(without_identities(code).split())[:120]
 
 
 def _section(trace: Trace) -> tuple[Section, LiveSection]:

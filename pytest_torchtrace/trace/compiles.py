@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
 
 import msgspec
 
-from pytest_torchtrace.trace import names
-from pytest_torchtrace.trace.breaks import GraphBreak, describe_break, parse_break
+from pytest_torchtrace.trace import names, outcomes
+from pytest_torchtrace.trace.breaks import GraphBreak
 from pytest_torchtrace.trace.collectives import Collective, Phase, collectives_in
 from pytest_torchtrace.trace.graphs import Graph, parse_graph
 from pytest_torchtrace.trace.guards import Guard, as_tree, parse_guards
@@ -29,10 +28,6 @@ if TYPE_CHECKING:
     from pytest_torchtrace.trace.subgraphs import Subgraph
 
 T = TypeVar("T")
-# "empty": Dynamo looked at the frame and found nothing to compile.
-Outcome = Literal["compiled", "empty", "skipped", "limit", "error"]
-
-_NOT_ERRORS = ("Unsupported", "UserError", "SkipFrame", "StepUnsupported")
 _KEY_GUARD = re.compile(r"EQUALS_MATCH: (list\(dict\.keys\(.*\)\)\[\d+\]) == ('[^']*')")
 
 
@@ -162,74 +157,21 @@ class Compile:
     @cached_property
     def seconds(self) -> float:
         """The time spent compiling, the backward included."""
-        total = 0.0
-        for record in self.records:
-            if record is self.end or record.kind == "bwd_compilation_metrics":
-                fields = record.fields
-                for key, scale in (
-                    ("entire_frame_compile_time_s", 1),
-                    ("dynamo_cumulative_compile_time_us", 1e-6),
-                    ("duration_us", 1e-6),
-                    ("inductor_compile_time_s", 1),
-                ):
-                    if isinstance(fields.get(key), int | float) and 0 <= fields[key] < 1e15:
-                        total += fields[key] * scale
-                        break
-        return total
+        return outcomes.seconds_of(self)
 
     @cached_property
-    def outcome(self) -> Outcome:
-        failure = self.metrics.get("fail_type")
-        if failure and self.start is None:
-            return "limit"
-        if failure:
-            return "skipped" if any(name in str(failure) for name in _NOT_ERRORS) else "error"
-        if self.end is None or self._last("dynamo_output_graph", *names.GUARDS):
-            return "compiled"
-        # Torch 2.9 reports a frame that a break made it skip as a success.
-        return "skipped" if self._last("dynamo_graph_break_reason") else "empty"
+    def outcome(self) -> outcomes.Outcome:
+        return outcomes.outcome_of(self)
 
     @cached_property
     def error(self) -> str:
         """Why the frame fell back to eager, on one line."""
-        if self.outcome == "skipped":
-            return self.graph_breaks[0].reason if self.graph_breaks else "Dynamo skipped the frame"
-        if self.outcome != "error":
-            return ""
-        kind = re.findall(r"\w+", str(self.metrics["fail_type"]))[-1:]
-        lines = [line.strip() for line in str(self.metrics.get("fail_reason") or "").splitlines() if line.strip()]
-        reason = " ".join(lines[: 2 if lines and lines[0].endswith(":") else 1])
-        return without_noise(": ".join([*kind, reason]))[:200]
+        return outcomes.error_of(self)
 
     @cached_property
     def graph_breaks(self) -> Sequence[GraphBreak]:
         """Those of every attempt."""
-        records = [record for record in self.records if record.name == "dynamo_graph_break_reason"]
-        found = [self.read(record, lambda record: parse_break(record.text, self.id)) for record in records]
-        breaks = [one for one in found if one] or self._breaks_in_metrics()
-        return list({one.site: replace(one, function=self._function_of(one)) for one in breaks}.values())
-
-    def _function_of(self, found: GraphBreak) -> str:
-        own = self.code_place
-        if own and is_framework(own.file):
-            # The stack also holds the callers of the compiled frame. A break in torch's own code is not theirs.
-            inside = takewhile(lambda it: (it.file, it.function) != (own.file, own.function), reversed(found.stack))
-            if all(place != found.place for place in inside):
-                return self.function
-        return (self.qualified(found.place) if found.place else "") or self.function
-
-    def _breaks_in_metrics(self) -> list[GraphBreak]:
-        """A break that cannot be resumed from has no record on torch 2.9, and logs of 2024 have none at all."""
-        metrics, place = self.metrics, self.code_place
-        if metrics.get("fail_type") and self.outcome == "skipped":
-            file, line = metrics.get("fail_user_frame_filename"), metrics.get("fail_user_frame_lineno")
-            if isinstance(file, str) and type(line) is int:
-                place = Place(file, line, place.function if place and place.file == file else "")
-            return [describe_break(str(metrics.get("fail_reason")), [place] if place else [], self.id)]
-        reasons = metrics.get("restart_reasons")
-        if "log_format_version" in metrics or not isinstance(reasons, list):
-            return []
-        return [describe_break(str(reason).strip("'"), [place] if place else [], self.id) for reason in reasons]
+        return outcomes.breaks_of(self)
 
     @cached_property
     def guards(self) -> Sequence[Guard]:

@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass
 from typing import Literal
 
-from pytest_torchtrace.trace.places import is_framework
+from pytest_torchtrace.trace.places import is_framework, place_in_comment
 
 Category = Literal["tensor", "value", "length", "type", "identity", "shape", "state", "boilerplate"]
 
@@ -28,7 +28,6 @@ _MACHINERY = re.compile(
 _MODULE_TABLE = re.compile(
     r"\._(?:modules|parameters|buffers|non_persistent_buffers_set)\)*(?:\[\d+\])?$|\.__dict__\)?$"
 )
-_READER = re.compile(r"# ((?:(?!# ).)+?):\d+ in ")
 _SIZE = re.compile(r"\.(?:size|stride)\(\)\[|\.storage_offset\(\)")
 _CODE_TYPE = re.compile(
     r"^(?:type|module|code|cell|function|method|\w+_descriptor|method-wrapper|builtin_function_or_method|property"
@@ -116,8 +115,8 @@ def _is_machinery(subject: Subject, comment: str, torch_frame: bool) -> bool:
     owners = subject.owners()
     if owners and owners[0].type.startswith("torch.nn.") and subject.type.rpartition(".")[0] in ("", "torch"):
         # A built-in module's settings show in the graph. Torch does not read what the user has added to one.
-        reader = _READER.search(comment)
-        return reader is None or is_framework(reader[1])
+        reader = place_in_comment(comment)
+        return reader is None or is_framework(reader.file)
     for owner in owners:
         if owner.type.startswith(("torch.", "logging.", "os.")) and not _is_torch_data(owner.type):
             return True

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from pytest_torchtrace.trace.guard_categories import Category, Subject, categorise
-from pytest_torchtrace.trace.places import Place, original_name
+from pytest_torchtrace.trace.places import Place, before_comment, place_in_comment
 from pytest_torchtrace.trace.sources import Namer
 from pytest_torchtrace.trace.tensors import short_dtype, split_commas
 
@@ -19,8 +19,6 @@ DYNAMIC = "?"
 _MANAGER = re.compile(r"(?:\w+Manager: )?\w*GuardManager: source=(.*?)(?:, (?:accessed_by|type)=|$)")
 _MANAGER_TYPE = re.compile(r"type=(<[^,]*>), tag_safe=[^=]*$")
 _LEAF = re.compile(r"([A-Z][A-Z_0-9]+): (.*)")
-_CODE = re.compile(r"""(?:[^#'"]+|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|['"])*""")
-_PLACE = re.compile(r"(?:^|# )((?:(?!# ).)+?):(\d+) in ([^\s()]+)")
 _SOURCE = re.compile(r"\b[LG]\['[^']+'\](?:\.\w+|\[[^\[\]]*\])*")
 _TENSOR = re.compile(
     r"check_tensor\(.*, (\w+), DispatchKeySet\((\w*).*\), (torch\.\w+), device=\w+, requires_grad=(\w+), "
@@ -83,12 +81,8 @@ class Guard:
     @cached_property
     def place(self) -> Place | None:
         """The line that made the guard."""
-        match = _PLACE.search(self.comment)
-        if match is None or match[1].startswith("("):
-            return None
-        code = self.comment[: match.start()].strip()
-        place = Place(match[1].strip(), int(match[2]), original_name(match[3]), code)
-        return self.locate(place) if self.locate else place
+        place = place_in_comment(self.comment)
+        return self.locate(place) if place and self.locate else place
 
     @cached_property
     def tensor(self) -> TensorGuard | None:
@@ -121,7 +115,7 @@ def parse_guards(
     for kind, line, subject in leaves:
         tagged = INLINE_TAG in line
         line = line.replace(INLINE_TAG, "") if tagged else line
-        code = _CODE.match(line)[0]  # type: ignore[index]  # The pattern matches the empty string.
+        code = before_comment(line)
         comment, code = line[len(code) + 1 :].strip(), code.strip()
         category = "identity" if tagged else categorise(kind, code, comment, subject, torch_frame)
         type_name = subject.type.rpartition(".")[2]

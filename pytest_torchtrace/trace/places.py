@@ -15,6 +15,8 @@ _TORCH = re.compile(
     r"nn/parallel|nn/utils|nn/attention|ao/nn|fx/experimental)/|^(_ops|_tensor|_compile|nn/functional|utils/_\w+)\.py$"
 )
 _PYTHON = re.compile(r"^<frozen |^<eval_with_key>|(^|/)[Ll]ib/(python3\.\d+t?/)(?!site-packages|dist-packages)")
+_CODE = re.compile(r"""(?:[^#'"]+|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|['"])*""")
+_IN_COMMENT = re.compile(r"(?:^|# )((?:(?!# ).)+?):(\d+) in ([^\s()]+)")
 _RESUMED = re.compile(r"(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)+")
 
 
@@ -43,6 +45,18 @@ def is_installed(file: str) -> bool:
 def innermost_user_place(stack: Iterable[Place]) -> Place | None:
     """The last frame outside torch and Python, of a stack that starts with the outermost."""
     return next((place for place in reversed(list(stack)) if not is_framework(place.file)), None)
+
+
+def before_comment(line: str) -> str:
+    return _CODE.match(line)[0]  # type: ignore[index]  # The pattern matches the empty string.
+
+
+def place_in_comment(comment: str) -> Place | None:
+    """Reads `y = f(x)  # model.py:12 in forward`, as torch writes it behind a guard."""
+    match = _IN_COMMENT.search(comment)
+    if match is None or match[1].startswith("("):
+        return None
+    return Place(match[1].strip(), int(match[2]), original_name(match[3]), comment[: match.start()].strip())
 
 
 def original_name(function: str) -> str:
