@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from pytest_torchtrace.trace.places import Place
 
@@ -30,6 +31,7 @@ def parse_reasons(payload: str) -> list[Reason]:
     return [_reason(entry) for entry in _entries(payload)]
 
 
+@lru_cache(maxsize=4096)  # The compiles of one function share most of their guards.
 def bare_check(text: str) -> str:
     """A guard's text in the form that it has in a reason."""
     end = next((match.start() for match in _END_OF_CHECK.finditer(text) if match["end"]), len(text))
