@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import os
-import shutil
 import statistics
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
 
-from benchmarks import inputs
-from benchmarks.measure import BenchmarkError, Pairs, Run, paired, run
+from benchmarks import inputs, profiles
+from benchmarks.measure import Pairs, Run, paired, program, run
 
 WITHOUT = ("-p", "no:torchtrace")
 TORCHTRACE = (sys.executable, "-m", "pytest_torchtrace")
@@ -42,11 +40,11 @@ class Row:
     met: bool
 
 
-def pytest(folder: Path, *options: str, env: Mapping[str, object] | None = None) -> Run:
+def pytest(folder: Path, *options: str, env: Mapping[str, object] | None = None, under: Sequence[object] = ()) -> Run:
     """Other installed plugins are left out: their cost would flatter every ratio."""
     others = [entry.name for entry in entry_points(group="pytest11") if entry.name not in ("torchtrace", "syrupy")]
     switches = [word for name in others for word in ("-p", f"no:{name}")]
-    return run([sys.executable, "-m", "pytest", "-q", *switches, *options], folder, env)
+    return run([*under, sys.executable, "-m", "pytest", "-q", *switches, *options], folder, env)
 
 
 def ratio_row(case: str, against: str, limit: float, pairs: Pairs, quantity: str = "wall") -> Row:
@@ -80,43 +78,40 @@ def idle(settings: Settings) -> Iterator[Row]:
 
 
 def _training_project(settings: Settings) -> Path:
-    return inputs.project(settings.folder / "training", Path(__file__).with_name("training_steps.py").read_text())
+    """Recorded by a full run, so each no-build run also proves that its snapshots are equal."""
+    folder = settings.folder / "training"
+    if not folder.exists():
+        inputs.project(folder, Path(__file__).with_name("training_steps.py").read_text())
+        pytest(folder, "--torchtrace-update")
+    return folder
 
 
 def warm(settings: Settings) -> Iterator[Row]:
     folder = _training_project(settings)
-    pytest(folder, "--torchtrace-update")
     pytest(folder, *WITHOUT)
-    pairs = paired(lambda: pytest(folder, "--torchtrace"), lambda: pytest(folder, *WITHOUT), settings.count(5))
+    pairs = paired(lambda: pytest(folder, "--torchtrace"), lambda: pytest(folder, *WITHOUT), settings.count(9))
     yield ratio_row("`--torchtrace`, warm caches", "no plugin, same reset", 1.05, pairs)
+
+
+def _on_cold_machine(folder: Path, *options: str, under: Sequence[object] = ()) -> Run:
+    with tempfile.TemporaryDirectory(dir=folder.parent) as empty:
+        # Precompiled headers go under the temporary folder, whatever the cache folder is.
+        env = {"TMPDIR": empty, "TORCHINDUCTOR_CACHE_DIR": f"{empty}/inductor", "TRITON_CACHE_DIR": f"{empty}/triton"}
+        return pytest(folder, *options, env=env, under=under)
 
 
 def cold(settings: Settings) -> Iterator[Row]:
     folder = _training_project(settings)
-    pytest(folder, "--torchtrace-update")  # A full run, so each no-build run also proves that its snapshots are equal.
-
-    def on_cold_machine(*options: str) -> Run:
-        with tempfile.TemporaryDirectory(dir=settings.folder) as empty:
-            # Precompiled headers go under the temporary folder, whatever the cache folder is.
-            env = {
-                "TMPDIR": empty,
-                "TORCHINDUCTOR_CACHE_DIR": f"{empty}/inductor",
-                "TRITON_CACHE_DIR": f"{empty}/triton",
-            }
-            return pytest(folder, *options, env=env)
-
     pairs = paired(
-        lambda: on_cold_machine("--torchtrace", "--torchtrace-no-build"),
-        lambda: on_cold_machine(*WITHOUT),
+        lambda: _on_cold_machine(folder, "--torchtrace", "--torchtrace-no-build"),
+        lambda: _on_cold_machine(folder, *WITHOUT),
         settings.count(3),
     )
     yield ratio_row("`--torchtrace --torchtrace-no-build`, cold machine", "no plugin, cold", 0.34, pairs)
 
 
 def show(settings: Settings) -> Iterator[Row]:
-    tlparse = shutil.which("tlparse", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
-    if tlparse is None:
-        raise BenchmarkError("tlparse is not installed; it comes with the `test` extra")
+    tlparse = program("tlparse", "test")
     megabytes = settings.size(100)
     log = inputs.repeated(settings.log, megabytes, settings.folder)
 
@@ -165,4 +160,20 @@ def scaling(settings: Settings) -> Iterator[Row]:
     yield Row("the same: peak memory", row.against, "payloads are freed", text, grown < logged / 4)
 
 
+def profile(settings: Settings, case: str) -> Iterator[tuple[str, float]]:
+    """The traced side of one of `PROFILED`."""
+    samples = settings.folder / f"{case}.samples"
+    if case == "idle":
+        folder = inputs.project(settings.folder / "idle0", inputs.idle_tests(settings.size(5000)))
+        pytest(folder, "--torchtrace")
+    else:
+        folder = _training_project(settings)
+    if case == "cold":
+        _on_cold_machine(folder, "--torchtrace", "--torchtrace-no-build", under=profiles.sampler(samples))
+    else:
+        pytest(folder, "--torchtrace", under=profiles.sampler(samples))
+    return profiles.shares(samples)
+
+
+PROFILED = ("idle", "warm", "cold")
 CASES = {"off": switched_off, "idle": idle, "warm": warm, "cold": cold, "show": show, "scaling": scaling}

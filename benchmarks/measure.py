@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -41,6 +42,13 @@ class Pairs:
 
     def differences(self, quantity: str) -> list[float]:
         return [getattr(subject, quantity) - getattr(baseline, quantity) for subject, baseline in self.runs]
+
+
+def program(name: str, extra: str) -> str:
+    found = shutil.which(name, path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
+    if found is None:
+        raise BenchmarkError(f"{name} is not installed; it comes with the `{extra}` extra")
+    return found
 
 
 def run(command: Sequence[object], folder: Path, env: Mapping[str, object] | None = None, *, status: int = 0) -> Run:

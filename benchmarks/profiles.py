@@ -1,0 +1,47 @@
+"""Where the time of one traced run goes, from py-spy's samples."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.measure import BenchmarkError, program
+
+# A sample belongs to the innermost of its frames that matches.
+_PARTS = {
+    "imports": r"_find_and_load \(",
+    "Dynamo": r"_compile \(.*convert_frame\.py",
+    "AOTAutograd, with its cache": r"aot_module_simplified \(",
+    "Inductor: graph passes and lowering": r"(codegen_and_compile|_recursive_joint_graph_passes) \(",
+    "Inductor: scheduling and fusion": r"_update_scheduler \(",
+    "Inductor: writing the C++": r"codegen \(.*_inductor/graph\.py",
+    "torch writing its records": r"trace_structured \(",
+    "plugin: listening": r"_hear \(.*capture/session\.py",
+    "plugin: parsing and comparing": r"_judged \(",
+    "plugin: random generators": r".*\(.*(capture/isolation|plugin/shared_fixtures)\.py",
+    "plugin: looking for child processes": r".*\(.*capture/children\.py",
+    "plugin: the rest": r".*\(.*pytest_torchtrace/plugin/",
+}
+_REST = "pytest, the tests themselves, and exit"
+
+
+def sampler(samples: Path) -> list[object]:
+    """What to put before a command."""
+    return [program("py-spy", "dev"), "record", "--rate=50", "--idle", "--format=raw", "--output", samples, "--"]
+
+
+def shares(samples: Path) -> Iterator[tuple[str, float]]:
+    """Each part with its share of the main thread's time, the largest first."""
+    patterns = {part: re.compile(pattern) for part, pattern in _PARTS.items()}
+    counts: Counter[str] = Counter()
+    for line in samples.read_text().splitlines():
+        stack, _, count = line.rpartition(" ")
+        frames = stack.split(";")
+        if not frames[0].startswith("_bootstrap ("):  # Another thread, which only waits.
+            found = (part for frame in reversed(frames) for part, pattern in patterns.items() if pattern.match(frame))
+            counts[next(found, _REST)] += int(count)
+    if not counts:
+        raise BenchmarkError("py-spy took no samples")
+    return ((part, count / counts.total()) for part, count in counts.most_common())
