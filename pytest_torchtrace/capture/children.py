@@ -14,8 +14,8 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 
 from pytest_torchtrace.capture.child import follow_forks, read_settings, stop_torch_logging_to
 from pytest_torchtrace.capture.child_startup import VARIABLE
@@ -130,7 +130,6 @@ class Children:
         self._spool: Spool | None = None
         self._earlier_settings: str | None = None
         self._left_over: set[str] = set()
-        self._environment: dict[str, str] = {}
 
     def start(self, options: Mapping[str, object] | None = None) -> None:
         """`options` must be JSON; a new interpreter gives them to `session.start_in_child`."""
@@ -145,21 +144,9 @@ class Children:
         self._earlier_settings = os.environ.get(VARIABLE)
         folders = read_settings(self._earlier_settings)[0] if self._earlier_settings else []
         folders += [folder.path] * (folder.path not in folders)
-        self._environment = {VARIABLE: json.dumps({"folders": folders, "options": dict(options or {})})}
+        os.environ[VARIABLE] = json.dumps({"folders": folders, "options": dict(options or {})})
         if not any(os.environ.get(name, "0") != "0" for name in _USERS_OWN):
-            self._environment["TORCH_TRACE"] = folder.path
-        os.environ.update(self._environment)
-
-    def renew(self) -> bool:
-        """In place of a stop and a start. False if a child has written, or the environment is no longer ours."""
-        folder = self._folder
-        if folder is None or folder.users > 1 or folder.pid != os.getpid() or self._tails or self._left_over:
-            return False
-        for name, value in self._environment.items():
-            if os.environ.get(name) != value:
-                return False
-        folder.since = time.time_ns()
-        return not folder.names() and folder.exists
+            os.environ["TORCH_TRACE"] = folder.path
 
     def stop(self) -> None:
         folder, self._folder = self._folder, None
@@ -172,7 +159,8 @@ class Children:
             os.environ[VARIABLE] = self._earlier_settings
         if not folder.users:
             _unset_torch_trace(folder)
-            folder.empty()
+            if self._tails or self._left_over:
+                folder.empty()
         self._tails, self._left_over, self._spool = {}, set(), None
 
     def close(self) -> None:
@@ -204,17 +192,6 @@ class Children:
             process = f"child {len(self._tails) + 1}"
             self._tails[name] = _Tail(os.path.join(folder.path, name), process, self._spool)
         return self._tails[name]
-
-
-@contextmanager
-def reporting_later(options: Mapping[str, object]) -> Iterator[None]:
-    """Workers that start in this block, as a shared fixture's pool does, report to the tests that then use them."""
-    children = Children()
-    children.start(options)
-    try:
-        yield
-    finally:
-        children.stop()
 
 
 def _unset_torch_trace(folder: _Folder) -> None:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from functools import cache
+from types import CodeType
 from typing import Any, TypeVar
 
 from pytest_torchtrace.capture.import_watcher import ImportWatcher
@@ -20,9 +22,14 @@ def replace(undo: ExitStack, owner: Any, name: str, value: object) -> None:
     own = vars(owner).get(name, _ABSENT)
     setattr(owner, name, value)
     if own is _ABSENT:
-        undo.callback(delattr, owner, name)
+        undo.callback(_remove, owner, name)
     else:
         undo.callback(setattr, owner, name, own)
+
+
+def _remove(owner: Any, name: str) -> None:
+    with suppress(AttributeError):  # Someone has put back an earlier state, which lacks it too.
+        delattr(owner, name)
 
 
 def force_config(undo: ExitStack, config: Any, name: str, value: object) -> None:
@@ -50,8 +57,13 @@ def hidden_from_dynamo(function: _F) -> _F:
     `torch.compiler.disable` would do, but it imports Dynamo, which a test of a Triton kernel does not need.
     """
     if "torch" in sys.modules:
-        from torch._C._dynamo import eval_frame
-
-        skip = eval_frame._FrameAction.SKIP
-        eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+        _skip(function.__code__)
     return function
+
+
+@cache  # Dynamo's reset leaves this mark alone.
+def _skip(code: CodeType) -> None:
+    from torch._C._dynamo import eval_frame
+
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(code, eval_frame._FrameExecStrategy(skip, skip))

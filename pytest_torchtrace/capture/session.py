@@ -13,8 +13,8 @@ from functools import cache
 from typing import Any
 
 from pytest_torchtrace.capture import isolation, listener
+from pytest_torchtrace.capture.children import Children
 from pytest_torchtrace.capture.emit import emit_notice
-from pytest_torchtrace.capture.tripwires import Tripwires
 from pytest_torchtrace.trace.records import NOTICE, Record, notice
 
 # Each is a module with `install(undo)`. They wait for the first compile, so a test without one pays nothing.
@@ -37,7 +37,8 @@ class Capture:
         self._target = target
         self._for_children = for_children
         self._in_child = False  # Its records reach the test through a file.
-        self._tripwires: Tripwires | None = None
+        self._children = Children()
+        self._tripwires = ExitStack()  # For what gives no warning: a child process, or a Triton launch.
         self._undo = ExitStack()
         self._earlier: Any = None
         self._lock = threading.RLock()
@@ -45,19 +46,17 @@ class Capture:
         self._paused = False
         self._pid = os.getpid()
 
-    def start(self, spare: Tripwires | None = None) -> None:
-        """`spare` is what the `stop` of an earlier capture kept."""
+    def start(self) -> None:
         outer = Capture._active[-1] if Capture._active else None
         Capture._active = (*Capture._active, self)
         listener.listen(self._hear)
         self._armed = outer is not None  # The outermost capture hooks torch for all of them.
         if self._for_children is None:
             self._for_children = outer._for_children if outer else {}
-        options = None if self._in_child else {**self._for_children, "measure_everything": self._measure_everything}
-        if spare is not None and (spare.options != options or not spare.renew()):
-            spare.close()
-            spare = None
-        self._tripwires = spare or Tripwires(options)
+        if not self._in_child:
+            self._children.start({**self._for_children, "measure_everything": self._measure_everything})
+            self._tripwires.callback(self._children.stop)
+        self._install("Recording Triton's kernels", lambda _: _module("triton_records").install(self._tripwires))
         if self._measure_everything:
             self._install("Recording runtime estimates", _module("caches").measure_everything)
         if self._target is not None and outer is None:
@@ -65,14 +64,19 @@ class Capture:
 
     def refresh(self) -> None:
         """Take in what child processes have logged."""
-        if self._tripwires is not None and not self._paused:
-            self.records += self._tripwires.children.collect()
+        if self in Capture._active and not self._paused:
+            self.records += self._children.collect()
 
-    def stop(self, *, keep_spare: bool = False) -> Tripwires | None:
-        """With `keep_spare`, one that heard nothing leaves its tripwires up, for the caller to pass on or close."""
+    def stop(self) -> None:
+        try:
+            self.stop_recording()
+        finally:
+            self._tripwires.close()
+
+    def stop_recording(self) -> None:
+        """The environment and Triton's hooks stay until `stop`: a fixture that saved them is going to put them back."""
         if self not in Capture._active:
-            return None
-        tripwires, self._tripwires = self._tripwires, None
+            return
         try:
             self._undo.close()
         finally:
@@ -82,12 +86,7 @@ class Capture:
                 self.records.append(
                     notice("the handlers of the logger torch.__trace were removed; records may be lost")
                 )
-            if tripwires is not None:
-                self.records += tripwires.children.collect(last=True)
-                if self.records or Capture._active or not keep_spare:
-                    tripwires.close()
-                    tripwires = None
-        return tripwires
+            self.records += self._children.collect(last=True)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -97,8 +96,7 @@ class Capture:
             yield
         finally:
             self._paused = was_paused
-            if self._tripwires is not None:
-                self._tripwires.children.collect()
+            self._children.collect()
 
     def _hear(self, metadata: Any, payload: Any) -> None:
         try:

@@ -18,32 +18,19 @@ from pytest_torchtrace.capture.patching import hidden_from_dynamo, replace, when
 from pytest_torchtrace.capture.reporting import reported
 from pytest_torchtrace.capture.triton_compiles import describe, emit_build, read_stages
 
-_TRITON, _HEURISTICS = "triton", "torch._inductor.runtime.triton_heuristics"
 _recorders: list[_Recorder] = []
 
 
-def install(undo: ExitStack) -> Callable[[], bool]:
-    """Gives a function that readies the hooks for another capture, and says whether they are all still in place."""
+def install(undo: ExitStack) -> None:
     if _recorders:
         # A capture inside another shares its hooks, and has to hear of the kernels that the outer one knows.
         _recorders[0].seen.clear()
-        return lambda: False
+        return
     recorder = _Recorder(undo)
     _recorders.append(recorder)
     undo.callback(_recorders.clear)
-    when_imported(undo, _TRITON, recorder.hook_triton)
-    when_imported(undo, _HEURISTICS, recorder.hook_inductor)
-    found = _state_of_imports()
-
-    def renew() -> bool:
-        recorder.seen.clear()
-        return _state_of_imports() == found and recorder.is_hooked()
-
-    return renew
-
-
-def _state_of_imports() -> object:
-    return *map(sys.modules.get, ("torch", _TRITON, _HEURISTICS)), *sys.meta_path
+    when_imported(undo, "triton", recorder.hook_triton)
+    when_imported(undo, "torch._inductor.runtime.triton_heuristics", recorder.hook_inductor)
 
 
 class _Launch(threading.local):
@@ -59,30 +46,22 @@ class _Recorder:
         self._undo = undo
         self._launch = _Launch()
         self._predicted: dict[str, str] = {}
-        self._hooks: list[tuple[Any, str, object]] = []
-
-    def is_hooked(self) -> bool:
-        return all(vars(owner).get(name) is hook for owner, name, hook in self._hooks)
-
-    def _hook(self, owner: Any, name: str, hook: object) -> None:
-        replace(self._undo, owner, name, hook)
-        self._hooks.append((owner, name, hook))
 
     def hook_triton(self, triton: Any) -> None:
         with reported("Triton's kernels"):
             knobs, jit, tuner = triton.knobs.compilation, triton.runtime.JITFunction, triton.runtime.Autotuner
-            self._hook(knobs, "listener", functools.partial(self._listen, knobs.listener))
-            self._hook(jit, "run", self._jit_run(jit.run))
-            self._hook(tuner, "run", self._autotuner_run(tuner.run))
+            replace(self._undo, knobs, "listener", functools.partial(self._listen, knobs.listener))
+            replace(self._undo, jit, "run", self._jit_run(jit.run))
+            replace(self._undo, tuner, "run", self._autotuner_run(tuner.run))
             compiled = triton.compiler.CompiledKernel
-            self._hook(compiled, "__getitem__", self._compiled_launcher(compiled.__getitem__))
+            replace(self._undo, compiled, "__getitem__", self._compiled_launcher(compiled.__getitem__))
 
     def hook_inductor(self, heuristics: Any) -> None:
         """Inductor's kernels bypass Triton's launcher, and are compiled by workers or loaded from its own cache."""
         with reported("Inductor's Triton kernels"):
             tuner = heuristics.CachingAutotuner
             for name in ("_make_launchers", "run"):
-                self._hook(tuner, name, self._inductor_method(getattr(tuner, name)))
+                replace(self._undo, tuner, name, self._inductor_method(getattr(tuner, name)))
 
     def _listen(self, previous: Callable[..., None] | None, **event: Any) -> None:
         if self._launch.heard is not None:

@@ -12,10 +12,9 @@ import pytest
 
 from pytest_torchtrace.api import Failure, Trace
 from pytest_torchtrace.capture import isolation, listener
-from pytest_torchtrace.capture.children import Children, reporting_later
+from pytest_torchtrace.capture.children import Children
 from pytest_torchtrace.capture.garbage import collecting_rarely
 from pytest_torchtrace.capture.session import Capture
-from pytest_torchtrace.capture.tripwires import Tripwires
 from pytest_torchtrace.capture.versions import why_compilation_is_off
 from pytest_torchtrace.compare.findings import Finding
 from pytest_torchtrace.compare.limits import Budget
@@ -24,7 +23,7 @@ from pytest_torchtrace.plugin.ledger import Ledger
 from pytest_torchtrace.plugin.orphans import Orphans
 from pytest_torchtrace.plugin.outcome import outcome_of
 from pytest_torchtrace.plugin.settings import Marker, Settings, read_marker, read_settings
-from pytest_torchtrace.plugin.shared_fixtures import SharedFixtures
+from pytest_torchtrace.plugin.shared_fixtures import SharedFixtures, starting_workers
 from pytest_torchtrace.plugin.traced import TracedTest
 from pytest_torchtrace.snapshot.store import Store
 
@@ -60,7 +59,6 @@ class Runner:
         self._for_the_run: ExitStack | None = None
         self._item: pytest.Item | None = None
         self._test: TracedTest | None = None
-        self._spare: Tripwires | None = None
         self._begun = False
         self._running = False  # From the reset to the end of the call.
         self._in_call = False
@@ -87,32 +85,21 @@ class Runner:
         return self._test
 
     def close(self) -> None:
-        self._end()
-        self._drop_spare()
+        self._unhook()
         if self._for_the_run is not None:
             self._for_the_run.close()
-
-    def _drop_spare(self) -> None:
-        spare, self._spare = self._spare, None
-        if spare is not None:
-            spare.close()
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionfinish(self) -> None:
-        self._drop_spare()
 
     def pytest_collection_finish(self) -> None:
         self._warmed_on_import = isolation.frames_compiled() not in (0, self._compiled_before_collection)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        self._end()
+        self._unhook()
         self._item, self._test = item, None
         names = {mark.name for node in item.listchain() for mark in node.own_markers}
         has_fixture = not FIXTURES.isdisjoint(getattr(item, "fixturenames", ()))
         asks = has_fixture or "torchtrace" in names
         if "no_torchtrace" in names or not (asks or self._settings.trace_all):
-            self._drop_spare()
             return
         marker = (read_marker(item, self._settings) if asks else None) or self._defaults
         test = self._prepare(item, marker, measure_everything=has_fixture or marker.budget.needs_estimates)
@@ -158,8 +145,8 @@ class Runner:
             if user_seeded:
                 is_shuffled = getattr(test.item.config.option, "randomly_reset_seed", False)
                 (replace(theirs, python=None, numpy=None) if is_shuffled else theirs).restore()
-        spare, self._spare = self._spare, None
-        test.capture.start(spare)
+        test.item.addfinalizer(self._unhook)  # The last to run, after the teardown of the test's own fixtures.
+        test.capture.start()
 
     def _end(self) -> None:
         if self._seed_watch is not None:  # Setup may have failed before the test began.
@@ -169,11 +156,16 @@ class Runner:
             return
         self._running = False
         try:
-            self._spare = self._test.capture.stop(keep_spare=True)
+            self._test.capture.stop_recording()
         finally:
             if self._random_state is not None:
                 self._random_state.restore()
                 self._random_state = None
+
+    def _unhook(self) -> None:
+        self._end()
+        if self._test is not None:
+            self._test.capture.stop()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, object, object]:
@@ -181,17 +173,15 @@ class Runner:
         if fixturedef.scope == "function" or item is None:
             self._begin()
             return (yield)
-        self._drop_spare()
         seed = self._settings.seed and (test.marker.seed if test else self._settings.trace_all)
         with self._shared.setting_up(fixturedef, item, seed=seed, in_test=self._running):
             if test is None:
                 return (yield)
-            if not self._running:
-                with reporting_later(self._settings.for_children):  # A pool that it starts serves the tests.
+            with starting_workers(fixturedef, self._settings.for_children):
+                if not self._running:
                     return (yield)
-            # Asked for by name, in mid-test.
-            with test.capture.paused():
-                result = yield
+                with test.capture.paused():  # Asked for by name, in mid-test.
+                    result = yield
         if test.marker.reset and not test.trace.frames:
             isolation.reset_dynamo()
         return result
@@ -245,7 +235,7 @@ class Runner:
             self._explain(test, report, call)
         test.spoiled |= not report.passed
         if call.when == "teardown":
-            self._end()
+            self._unhook()
             report.torchtrace = outcome_of(test)  # type: ignore[attr-defined]
             if test.capture.records and not test.lent:
                 test.trace._discard()

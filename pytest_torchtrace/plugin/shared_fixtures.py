@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import pytest
 
 from pytest_torchtrace.capture import isolation
+from pytest_torchtrace.capture.children import Children
 from pytest_torchtrace.capture.isolation import RandomState
 
 
@@ -46,6 +47,20 @@ class SharedFixtures:
                 outer.restore()
                 if not in_test:  # Tests that are not traced rely on it too.
                     self._seeded[definition].restore()
+
+
+@contextmanager
+def starting_workers(definition: Any, options: Mapping[str, object]) -> Iterator[None]:
+    """Around a fixture's setup, so that a pool which it starts reports to the tests that then use it."""
+    children = Children()
+    # Its teardown gets the same environment, since it may compare that with the setup's or put that back.
+    definition.addfinalizer(children.stop)
+    children.start(options)
+    try:
+        yield
+    finally:
+        children.stop()
+        definition.addfinalizer(lambda: children.start(options))
 
 
 def _definitions(item: pytest.Item) -> list[Any]:

@@ -157,6 +157,7 @@ def test_the_environment_and_the_disk_are_left_as_they_were(children):
     children.start()
     folder = os.environ["TORCH_TRACE"]
     append("dedicated_log_torch_trace_abc.log", small_log())
+    children.collect(last=True)
     children.stop()
     assert dict(os.environ) == before
     assert os.listdir(folder) == []
