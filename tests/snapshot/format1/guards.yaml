@@ -1,0 +1,71 @@
+format: 1
+environment: torch2.13-cpu
+summary:
+  functions:
+    Decoder.forward:
+      compiles: 1
+compiles:
+- function: Decoder.forward
+  role: first compile
+  arguments: self, x, positions
+  inputs:
+    positions: i64[4] stride [1]
+    self.far: f32[8] stride [1]
+    self.near: f32[8] stride [1]
+    self.project.bias: f32[8] stride [1] requires_grad
+    self.project.weight: f32[8, 8] stride [8, 1] requires_grad
+    x: f32[4, 8] stride [8, 1]
+  guards:
+    types:
+      self: Decoder
+    boilerplate: the structure of 1 submodule, the functions called, torch's global state
+  aten:
+    forward:
+      addmm f32: 1
+      amax f32: 1
+      cos f32: 1
+      div f32: 1
+      exp f32: 1
+      gt b8: 1
+      max i64: 1
+      mul f32: 2
+      permute f32: 1
+      sub f32: 1
+      sum f32: 1
+      unsqueeze i64: 1
+      where f32: 1
+    backward:
+      cos f32: 1
+      fma f32: 1
+      mm f32: 1
+      mul f32: 3
+      neg f32: 1
+      permute f32: 1
+      sum f32: 2
+      unsqueeze i64: 1
+      view f32: 1
+      where f32: 1
+    saved_for_backward:
+      bytes: 129
+      input_bytes: 224
+      tensors:
+        b8[]: 1
+        f32[4, 8]: 1
+  kernels:
+    forward:
+      generated:
+        cpp_fused__softmax_cos_gt_max_mul_unsqueeze_where: calls 1, writes 5
+      outside_calls:
+        addmm: 1
+  graph: |
+    %linear = torch._C._nn.linear(x, self.project.weight, self.project.bias)  # f32[4, 8]
+    %max = positions.max()  # i64[]
+    %gt = %max > 16  # b8[]
+    %where = torch.where(%gt, self.far, self.near)  # f32[8]
+    %getitem = positions[(slice(None, None, None), None)]  # i64[4, 1]
+    %mul = %getitem * %where  # f32[4, 8]
+    %cos = %mul.cos()  # f32[4, 8]
+    %mul = %linear * %cos  # f32[4, 8]
+    %softmax = %mul.softmax(-1)  # f32[4, 8]
+    return (%softmax,)
+complete: true

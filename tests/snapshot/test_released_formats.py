@@ -1,0 +1,20 @@
+"""Files as a release wrote them. They are never recorded again: every later release has to open them whole."""
+
+from pathlib import Path
+
+import msgspec
+import pytest
+import yaml
+
+from pytest_torchtrace.snapshot.file_format import loads
+from pytest_torchtrace.snapshot.model import ArtifactSnapshot, PredictedSnapshot, Snapshot
+
+KINDS = {"artifact": ArtifactSnapshot, "predicted": PredictedSnapshot}
+
+
+@pytest.mark.parametrize("file", sorted(Path(__file__).with_name("format1").iterdir()), ids=lambda file: file.stem)
+def test_format_1_opens_whole(file):
+    stored = yaml.safe_load(file.read_text(encoding="utf-8"))
+    assert (stored.pop("format"), stored.pop("complete")) == (1, True)
+    opened = loads(file.read_bytes(), KINDS.get(file.stem.partition("-")[0], Snapshot), file.name)
+    assert msgspec.json.decode(msgspec.json.encode(opened)) == stored
