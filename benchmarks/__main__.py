@@ -22,35 +22,44 @@ def main() -> int:
     parser.add_argument("--pairs", type=int, help="paired runs for each line (default: 3 to 30, by the case's cost)")
     parser.add_argument("--scale", type=float, default=1, help="shrink the logs, graphs and suites, for a trial run")
     parser.add_argument("--log", type=Path, default=PUBLIC_LOG, help="the log to repeat (default: one of tlparse's)")
-    parser.add_argument("--profile", action="store_true", help=f"also say where the time goes in {', '.join(PROFILED)}")
+    parser.add_argument("--profile", action="store_true", help=f"only say where the time goes in {', '.join(PROFILED)}")
     options = parser.parse_args()
-    if unknown := [name for name in options.cases if name not in CASES]:
-        parser.error(f"no case named {unknown[0]!r}; choose from {', '.join(CASES)}")
+    known = PROFILED if options.profile else tuple(CASES)
+    if unknown := [name for name in options.cases if name not in known]:
+        parser.error(f"no case named {unknown[0]!r}; choose from {', '.join(known)}")
     if options.scale <= 0 or (options.pairs is not None and options.pairs < 1):
         parser.error("--pairs and --scale must be positive")
 
     versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "pytest"))
     print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} CPUs, ", end="")
     print(f"Python {platform.python_version()}, {versions}\n")
-    print("| case | against | at most | measured | met |\n|---|---|---|---|---|", flush=True)
+    header = "| case | against | at most | measured | met |\n|---|---|---|---|---|"
+    print("| case | part | share of the traced run |\n|---|---|---|" if options.profile else header, flush=True)
     status = 0
     with tempfile.TemporaryDirectory(prefix="torchtrace-benchmarks-") as folder:
         settings = Settings(Path(folder), options.log.resolve(), options.pairs, options.scale)
-        profiles = []
-        for name in options.cases or CASES:
+        for name in options.cases or known:
             try:
-                for row in CASES[name](settings):
-                    cells = (row.case, row.against, row.target, row.measured, "yes" if row.met else "**no**")
-                    print(f"| {' | '.join(cells)} |", flush=True)
-                    status = max(status, int(not row.met))
-                if options.profile and name in PROFILED:
-                    profiles += [f"| {name} | {part} | {share:.1%} |" for part, share in profile(settings, name)]
+                status = max(status, (_profile if options.profile else _measure)(settings, name))
             except BenchmarkError as error:
                 print(f"{name}: {error}", file=sys.stderr)
                 status = 2
-    if profiles:
-        print("\n| case | part | share of the traced run |\n|---|---|---|", *profiles, sep="\n")
     return status
+
+
+def _measure(settings: Settings, name: str) -> int:
+    missed = False
+    for row in CASES[name](settings):
+        cells = (row.case, row.against, row.target, row.measured, "yes" if row.met else "**no**")
+        print(f"| {' | '.join(cells)} |", flush=True)
+        missed |= not row.met
+    return int(missed)
+
+
+def _profile(settings: Settings, name: str) -> int:
+    for part, share in profile(settings, name):
+        print(f"| {name} | {part} | {share:.1%} |", flush=True)
+    return 0
 
 
 if __name__ == "__main__":

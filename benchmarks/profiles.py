@@ -24,7 +24,8 @@ _PARTS = {
     "plugin: looking for child processes": r".*\(.*capture/children\.py",
     "plugin: the rest": r".*\(.*pytest_torchtrace/plugin/",
 }
-_REST = "pytest, the tests themselves, and exit"
+_REST = "pytest and the tests themselves"
+_OWNER = re.compile(r"^\S+\.")  # From Python 3.11 a frame's name starts with its class.
 
 
 def sampler(samples: Path) -> list[object]:
@@ -38,8 +39,8 @@ def shares(samples: Path) -> Iterator[tuple[str, float]]:
     counts: Counter[str] = Counter()
     for line in samples.read_text().splitlines():
         stack, _, count = line.rpartition(" ")
-        frames = stack.split(";")
-        if not frames[0].startswith("_bootstrap ("):  # Another thread, which only waits.
+        frames = [_OWNER.sub("", frame) for frame in stack.split(";")]
+        if frames[0].startswith("_run_module_as_main ("):  # The other threads only wait.
             found = (part for frame in reversed(frames) for part, pattern in patterns.items() if pattern.match(frame))
             counts[next(found, _REST)] += int(count)
     if not counts:
