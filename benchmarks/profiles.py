@@ -19,10 +19,9 @@ _PARTS = {
     "Inductor: writing the C++": r"codegen \(.*_inductor/graph\.py",
     "torch writing its records": r"trace_structured \(",
     "plugin: listening": r"_hear \(.*capture/session\.py",
-    "plugin: parsing and comparing": r"_judged \(",
     "plugin: random generators": r".*\(.*(capture/isolation|plugin/shared_fixtures)\.py",
     "plugin: looking for child processes": r".*\(.*capture/children\.py",
-    "plugin: the rest": r".*\(.*pytest_torchtrace/plugin/",
+    "plugin: its hooks, parsing and comparing": r".*\(.*pytest_torchtrace/plugin/",
 }
 _REST = "pytest and the tests themselves"
 _OWNER = re.compile(r"^\S+\.")  # From Python 3.11 a frame's name starts with its class.
