@@ -53,9 +53,7 @@ def _role() -> str:
 
 
 def _file_names(pid: int) -> bytes:
-    """torch logs each file name once, which may have been before the fork or during an earlier test."""
-    table = getattr(sys.modules.get("torch._logging.structured"), "INTERN_TABLE", {})
-    return b"".join(format_record(Record({"str": entry}), pid) for entry in list(table.items()))
+    return b"".join(format_record(record, pid) for record in listener.file_names_so_far())
 
 
 def read_settings(text: str | None) -> tuple[list[str], dict[str, Any]]:

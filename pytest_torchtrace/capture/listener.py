@@ -6,11 +6,13 @@ A handler would go deaf under `dictConfig` or `logging.disable()`. So the logger
 from __future__ import annotations
 
 import logging
+import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 from pytest_torchtrace.capture.patching import hidden_from_dynamo
+from pytest_torchtrace.trace.records import Record
 
 Sink = Callable[[Any, Any], None]  # Takes a record's metadata and payload, and never raises.
 
@@ -91,6 +93,12 @@ def stop_listening(sink: Sink) -> bool:
         handlers.remove(_PRESENCE)
     release()
     return heard_all
+
+
+def file_names_so_far() -> list[Record]:
+    """torch logs each file name once in a process, which may have been before a fork or during an earlier test."""
+    table = getattr(sys.modules.get("torch._logging.structured"), "INTERN_TABLE", {})
+    return [Record({"str": [text, index]}) for text, index in list(table.items())]
 
 
 def hide_from_dynamo() -> None:

@@ -117,9 +117,7 @@ class Capture:
         with self._lock:
             if self._earlier is None:
                 self._earlier = _module("caches").EarlierCompiles()
-                # Torch logs each file name once in a process, which may have been during an earlier test.
-                table = getattr(sys.modules.get("torch._logging.structured"), "INTERN_TABLE", {})
-                self.records += [Record({"str": [text, index]}) for text, index in list(table.items())]
+                self.records += listener.file_names_so_far()
             if record.kind == "str" or not self._earlier.is_logging():
                 self.records.append(record)
 
