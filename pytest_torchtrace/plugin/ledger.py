@@ -119,7 +119,7 @@ class Ledger:
         from pytest_torchtrace.plugin.repeats import causes_once
 
         with self._shortening:
-            self._shortening.enter_context(causes_once(terminalreporter, failed, self._settings.root))
+            self._shortening.enter_context(causes_once(terminalreporter, failed, self._settings))
             return (yield)
 
     @pytest.hookimpl(tryfirst=True, specname="pytest_terminal_summary")

@@ -10,7 +10,8 @@ from typing import Any
 import pytest
 
 from pytest_torchtrace.compare.kinds import MISSING_SNAPSHOT
-from pytest_torchtrace.facts.findings import Finding
+from pytest_torchtrace.facts.findings import Finding, failing
+from pytest_torchtrace.plugin.settings import Settings
 from pytest_torchtrace.report.escaping import one_line, shortened
 from pytest_torchtrace.report.results import Result
 from pytest_torchtrace.report.suite import cause_key
@@ -20,13 +21,14 @@ _HEAD = "torchtrace: "
 
 
 @contextmanager
-def causes_once(reporter: Any, results: Mapping[str, Result], root: Path) -> Iterator[None]:
+def causes_once(reporter: Any, results: Mapping[str, Result], settings: Settings) -> Iterator[None]:
     """Shortens pytest's reports of failed tests while it prints them.
 
-    A test with no cause of its own is left to its line in the short summary, if there is one.
+    A test that fails for no reason of its own is left to its line in the short summary, if there is one.
     """
     failures = reporter.stats.get("failed", [])
     first_in: dict[object, str] = {}
+    accepts_shown: set[str] = set()
     shown = []
     with pytest.MonkeyPatch.context() as patch:
         for report in failures:
@@ -37,11 +39,16 @@ def causes_once(reporter: Any, results: Mapping[str, Result], root: Path) -> Ite
             patch.setattr(report, "sections", [])  # The test itself passed, so what it printed explains nothing.
             causes = [found for found in result.findings if not found.secondary]
             known = [found for found in causes if _key(found) in first_in]
+            own = [found for found in causes if found not in known]
+            has_news = failing(own, settings.fail_on) or not accepts_shown.issuperset(_accepts(known))
+            if known and not has_news and reporter.hasopt("f"):
+                continue
             if known:
-                patch.setattr(entry, "lines", _without(known, causes, first_in[_key(known[0])], entry.lines, root))
-            if len(known) < len(causes) or not known or _accepts(known) or not reporter.hasopt("f"):
-                shown.append(report)
-            for found in causes:
+                lines = _without(known, own, first_in[_key(known[0])], entry.lines, settings.root)
+                patch.setattr(entry, "lines", lines)
+            shown.append(report)
+            accepts_shown.update(_accepts(causes))
+            for found in own:
                 first_in.setdefault(_key(found), report.nodeid)
         if failures:
             patch.setitem(reporter.stats, "failed", shown)
@@ -64,10 +71,11 @@ def _our_message(report: Any) -> Any:
     return entries[0] if len(entries) == 1 and "".join(entries[0].lines[:1]).startswith(_HEAD) else None
 
 
-def _without(known: list[Finding], causes: list[Finding], where: str, lines: Sequence[str], root: Path) -> list[str]:
+def _without(known: list[Finding], own: list[Finding], where: str, lines: Sequence[str], root: Path) -> list[str]:
     more = f" and {len(known) - 1:,} more" if len(known) > 1 else ""
-    repeated = one_line(f"{shortened(headline(known), 160)}{more}, as in {where.rpartition('::')[2]}")
-    own = [found for found in causes if found not in known]
+    is_new_test = all(found.kind == MISSING_SNAPSHOT for found in known)
+    cause = "no snapshot yet" if is_new_test else shortened(headline(known), 160)
+    repeated = one_line(f"{cause}{more}, as in {where.partition('::')[2] or where}")
     if not own:
         return [_HEAD + repeated, *(f"  {line}" for line in _accepts(known))]
     blank = max((index for index, line in enumerate(lines) if not line), default=0)

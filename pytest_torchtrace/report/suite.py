@@ -13,6 +13,7 @@ from typing import Literal, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from pytest_torchtrace.facts.cost.fact import COST_KINDS
 from pytest_torchtrace.facts.findings import SEVERITIES, Finding, plural
 from pytest_torchtrace.report.overview import CompileRow, Cost, Overview, with_failures_of
 from pytest_torchtrace.report.results import Result
@@ -246,8 +247,12 @@ def _without_counts(text: str) -> str:
 
 
 def cause_key(found: Finding) -> tuple[str, ...]:
-    """The same for each test that one cause reaches."""
-    return found.severity, found.kind, str(found.place), _without_counts(found.title)
+    """The same for each test that one cause reaches, whichever compiled function leads to its line."""
+    if found.place is None:
+        return found.severity, found.kind, _without_counts(found.title)
+    is_cost = found.kind in COST_KINDS.values()  # Its title holds nothing but the function and the figures.
+    what = "" if is_cost else _without_counts(found.title.replace(found.function, "", 1))
+    return found.severity, found.kind, str(found.place), what
 
 
 def _shared_causes(entries: Sequence[Entry]) -> list[SharedCause]:

@@ -112,8 +112,27 @@ def test_no_snapshot_yet_lists_what_recording_would_accept(project):
     project.pytester.syspathinsert()
     result = project.run("--torchtrace")
     accepts = ["*would accept a graph break in step*model.py:5", "*would accept a recompile of step: x: dtype*"]
-    result.stdout.fnmatch_lines(accepts * 3)
+    result.assert_outcomes(failed=3)
+    result.stdout.fnmatch_lines(accepts)
+    assert result.stdout.str().count("Intended?") == result.stdout.str().count("accept a graph break") == 1
+    project.write("test_b.py", TESTS.replace("(step,", "(lambda x: x.sum().item(),"))
+    own = ["torchtrace: no snapshot yet, as in test_step?2?", "*would accept a graph break in*test_b.py:*"]
+    project.run("--torchtrace", "-k", "2").stdout.fnmatch_lines([*accepts, *own])
+
+
+def test_one_costly_line_is_one_cause_through_whichever_function_and_by_whatever_ratio(project):
+    project.write("model.py", MODEL + "\ndef longer(x):\n    return step(x).exp().tanh()\n")
+    second = "\ndef test_longer():\n    torch.compile(longer, backend='eager')(torch.ones(900))\n"
+    project.write("test_a.py", TESTS.replace("import step", "import longer, step").replace("2, 3, 4", "90") + second)
+    project.pytester.syspathinsert()
+    project.run("--torchtrace-update").assert_outcomes(passed=2)
+    project.edit("model.py", "x.sin() * 2", "x.sin().sinh().sinh() * 2")
+    result = project.run("--torchtrace")
+    result.assert_outcomes(failed=2)
     assert result.stdout.str().count("Intended?") == 1
+    result.stdout.fnmatch_lines(
+        ["causes, worst first:", "  regression  * moves*model.py:4  (2 tests)", "torchtrace:*"]
+    )
 
 
 def test_a_run_that_compared_too_little_fails_or_warns(recorded):
