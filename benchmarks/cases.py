@@ -104,12 +104,12 @@ def against(settings: Settings) -> Iterator[Row]:
     yield ratio_row("`--torchtrace-against`, the base cached", "`--torchtrace`", 1.10, pairs, "cpu")
 
 
-def _training_project(settings: Settings) -> Path:
+def _training_project(settings: Settings, backend: str = "inductor") -> Path:
     """Recorded by a full run, so each no-build run also proves that its snapshots are equal."""
-    folder = settings.folder / "training"
+    folder = settings.folder / f"training-{backend}"
     if not folder.exists():
         inputs.project(folder, Path(__file__).with_name("training_steps.py").read_text())
-        pytest(folder, "--torchtrace-update")
+        pytest(folder, "--torchtrace-update", env={"BENCHMARK_BACKEND": backend})
     return folder
 
 
@@ -118,6 +118,20 @@ def warm(settings: Settings) -> Iterator[Row]:
     pytest(folder, *WITHOUT)
     pairs = paired(lambda: pytest(folder, "--torchtrace"), lambda: pytest(folder, *WITHOUT), settings.count(9))
     yield ratio_row("`--torchtrace`, warm caches", "no plugin, same reset", 1.05, pairs, "cpu")
+
+
+def costing(settings: Settings) -> Iterator[Row]:
+    """From samples of the stack: two whole runs differ by more than this share for no reason."""
+    samples = settings.folder / "costing.samples"
+    for backend in ("inductor", "aot_eager", "eager"):
+        folder, shares = _training_project(settings, backend), []
+        for _ in range(settings.count(3)):
+            pytest(folder, "--torchtrace", env={"BENCHMARK_BACKEND": backend}, under=profiles.sampler(samples))
+            shares.append(dict(profiles.shares(samples))[profiles.COSTS])
+        added = [share / (1 - share) for share in shares]
+        middle = statistics.median(added)
+        text = f"**{middle:+.1%}** ({min(added):.1%} to {max(added):.1%}, n={len(added)})"
+        yield Row(f"costing, warm caches, `{backend}`", "the rest of that run", "+3%", text, middle <= 0.03)
 
 
 def _on_cold_machine(folder: Path, *options: str, under: Sequence[object] = ()) -> Run:
@@ -247,6 +261,7 @@ CASES = {
     "only": only,
     "against": against,
     "warm": warm,
+    "costing": costing,
     "cold": cold,
     "show": show,
     "release": release,

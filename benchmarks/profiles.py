@@ -19,17 +19,22 @@ _PARTS = {
     "Inductor: writing the C++": r"codegen \(.*_inductor/graph\.py",
     "torch writing its records": r"trace_structured \(",
     "plugin: listening": r"_hear \(.*capture/session\.py",
-    "plugin: random generators": r".*\(.*(capture/isolation|plugin/shared_fixtures)\.py",
+    "plugin: random generators": r".*\(.*(capture/randomness|plugin/\w*seeds)\.py",
     "plugin: looking for child processes": r".*\(.*capture/children\.py",
     "plugin: its hooks, parsing and comparing": r".*\(.*pytest_torchtrace/plugin/",
 }
+COSTS = "plugin: costs"
+_COSTING = re.compile(r".*\(.*pytest_torchtrace/(capture/cost/|facts/cost/|compare/cost|report/cost)")
+# These stand around torch's own work, which is not theirs.
+_AROUND_TORCH = re.compile(r"(?!<module>).*\(.*capture/cost/(hooking|listening|runs)\.py")
+_PLUMBING = re.compile(r".*\(.*(capture/(patching|reporting)|contextlib|weakref|inspect|<string>)")
 _REST = "pytest and the tests themselves"
 _OWNER = re.compile(r"^\S+\.")  # From Python 3.11 a frame's name starts with its class.
 
 
 def sampler(samples: Path) -> list[object]:
     """What to put before a command."""
-    return [program("py-spy", "dev"), "record", "--rate=50", "--idle", "--format=raw", "--output", samples, "--"]
+    return [program("py-spy", "dev"), "record", "--rate=100", "--full-filenames", "--idle", "--format=raw", "--output", samples, "--"]
 
 
 def shares(samples: Path) -> Iterator[tuple[str, float]]:
@@ -41,7 +46,14 @@ def shares(samples: Path) -> Iterator[tuple[str, float]]:
         frames = [_OWNER.sub("", frame) for frame in stack.split(";")]
         if frames[0].startswith("_run_module_as_main ("):  # The other threads only wait.
             found = (part for frame in reversed(frames) for part, pattern in patterns.items() if pattern.match(frame))
-            counts[next(found, _REST)] += int(count)
+            counts[COSTS if _is_costing(frames) else next(found, _REST)] += int(count)
     if not counts:
         raise BenchmarkError("py-spy took no samples")
     return ((part, count / counts.total()) for part, count in counts.most_common())
+
+
+def _is_costing(frames: list[str]) -> bool:
+    """What costing imports and what it has torch do count too."""
+    if any(_COSTING.match(frame) and not _AROUND_TORCH.match(frame) for frame in frames):
+        return True
+    return bool(_COSTING.match(next(frame for frame in reversed(frames) if not _PLUMBING.match(frame))))

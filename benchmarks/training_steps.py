@@ -1,9 +1,12 @@
-"""Three tiny transformers training steps under Inductor. The benchmark copies this file into a project of its own."""
+"""Three tiny transformers training steps. The benchmark copies this file into a project of its own."""
+
+import os
 
 import pytest
 import torch
 import transformers
 
+BACKEND = os.environ.get("BENCHMARK_BACKEND", "inductor")
 SIZES = {"vocab_size": 128, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 MODELS = {
     "llama": lambda: transformers.LlamaForCausalLM(
@@ -28,7 +31,7 @@ def same_reset(request):
 def test_training_step(name):
     model = MODELS[name]()
     tokens = torch.randint(128, (2, 16))
-    loss = torch.compile(model)(input_ids=tokens, labels=tokens).loss
+    loss = torch.compile(model, backend=BACKEND)(input_ids=tokens, labels=tokens).loss
     loss.backward()
     assert loss.isfinite()
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters() if parameter.grad is not None)
