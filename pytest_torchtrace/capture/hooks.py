@@ -1,4 +1,4 @@
-"""Everything that we patch, or read although it is private, in torch, Triton, Thunder and pytest.
+"""Everything that we patch, or read although it is private, in torch, Triton, Thunder, pytest and syrupy.
 
 `patching.Patches` finds its targets here and refuses any other. A fact names the features that it needs, and counts as
 "could not be measured" once one of them has failed.
@@ -17,6 +17,7 @@ class Hook(NamedTuple):
     is_patched: bool
     since: Version  # The first torch that has it.
     before: Version  # The first torch that no longer has it.
+    is_added: bool = False  # Its class has no such method until we give it one.
 
 
 class Feature(NamedTuple):
@@ -30,6 +31,10 @@ def patched(module: str, *names: str, since: Version = (0, 0), before: Version =
 
 def read(module: str, *names: str, since: Version = (0, 0), before: Version = (99, 0)) -> list[Hook]:
     return [Hook(module, name, False, since, before) for name in names]
+
+
+def added(module: str, *names: str) -> list[Hook]:
+    return [hook._replace(is_added=True) for hook in patched(module, *names)]
 
 
 def _feature(purpose: str, *rows: list[Hook]) -> Feature:
@@ -195,7 +200,8 @@ FEATURES = {
         read("torch._dispatch.python", "enable_python_dispatcher"),
         read("torch._ops", "OperatorBase", "OpOverload", "HigherOrderOperator"),
         read("torch._C", "_current_autograd_node", "_DisableAutocast", "DisableTorchFunction"),
-        read("torch.autograd", "_get_sequence_nr"),
+        read("torch._C", "_autograd.SavedTensor", "StorageBase._cdata"),
+        read("torch.autograd", "_get_sequence_nr", "graph.Node._sequence_nr", "function._forward_cls"),
         read("torch.utils._python_dispatch", "_disable_current_modes", "is_traceable_wrapper_subclass"),
         read("torch.utils._pytree", "tree_leaves"),
     ),
@@ -225,7 +231,7 @@ FEATURES = {
         read("torch._inductor.codegen.cpp", "OuterLoopFusedSchedulerNode.get_outer_nodes"),
         read("torch._inductor.codegen.cpp_utils", "_get_dtype_from_loopbodies"),
         read("torch._inductor.scheduler", "FusedSchedulerNode", "SchedulerNode._body"),
-        read("torch._inductor", "ir.Subgraph"),
+        read("torch._inductor", "ir.Subgraph", "pattern_matcher._inductor_lowering_function"),
         read("torch._inductor.virtualized", "V"),
         read("torch._ops", "OperatorBase", "OpOverload._schema"),
         read("torch.utils._pytree", "tree_leaves"),
@@ -295,6 +301,9 @@ FEATURES = {
         patched(_INTERPRETER, *(f"interpreter_builder.{name}_op" for name in ("unary", "binary", "ternary"))),
         patched(_INTERPRETER, *(f"interpreter_builder.create_{name}" for name in ("fma", "dot", "fp_to_fp"))),
         patched(_INTERPRETER, "interpreter_builder.cast_impl"),
+        patched("triton.language.extra", "libdevice", "cuda.libdevice", "hip.libdevice"),  # Their stubs of functions.
+        added("triton.runtime", "JITFunction.__get__"),
+        added("triton.language", "tensor.__index__"),
         read(_INTERPRETER, "GridExecutor", "FunctionRewriter", "TensorHandle", "interpreter_semantic"),
     ),
     "gpu_prediction": _feature(
@@ -324,6 +333,7 @@ FEATURES = {
         read(_FAKE, "FakeTensor", "FakeTensorMode", "in_kernel_invocation_manager", "unset_fake_temporarily"),
         read(_HEURISTICS, "CachingAutotuner._precompile_config"),
         read("torch._C", "_EnablePythonDispatcher", "_DisableTorchDispatch", "_disabled_torch_function_impl"),
+        read("torch", "Tensor._make_subclass"),
         read("torch._dynamo.device_interface", "CudaInterface.Worker"),
         read("torch._functorch.aot_autograd", "make_boxed_func"),
         read("torch._guards", "detect_fake_mode"),
@@ -371,5 +381,17 @@ FEATURES = {
         "Following a test's fixtures",
         patched("pytest", "Function.runtest"),
         read("pytest", "Function._fixtureinfo"),
+    ),
+    "terminal": _feature(
+        "Printing a cause once",
+        patched("_pytest.terminal", "TerminalReporter.stats"),
+        patched("_pytest._code.code", "ReprEntry.lines", "ReprFileLocation.message"),
+        read(
+            "_pytest._code.code", "ExceptionRepr.reprtraceback", "ExceptionRepr.reprcrash", "ReprTraceback.reprentries"
+        ),
+    ),
+    "syrupy": _feature(
+        "Keeping our files out of syrupy's sweep",
+        patched("syrupy.extensions.base", "walk_snapshot_dir"),
     ),
 }

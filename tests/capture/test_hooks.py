@@ -28,10 +28,14 @@ def exists(hook):
     *path, name = hook.name.split(".")
     for part in path:
         owner = getattr(owner, part, None) or importlib.import_module(f"{owner.__name__}.{part}")
-    if hasattr(owner, name) or (inspect.ismodule(owner) and hasattr(owner, "__path__") and _is_in(owner, name)):
+    if (
+        hook.is_added
+        or hasattr(owner, name)
+        or (inspect.ismodule(owner) and hasattr(owner, "__path__") and _is_in(owner, name))
+    ):
         return True
     owners = getattr(owner, "__mro__", [owner])
-    defined = rf"\.{name}(?::.*)? = |def {name}\(|^ +{name}: "
+    defined = rf"\.{name}(?::.*)? = |def {name}\(|^ +{name}: |[\"']{name}[\"']: "
     return any(re.search(defined, _source(part), re.MULTILINE) for part in owners)
 
 
@@ -71,6 +75,20 @@ def test_every_private_import_is_in_the_table():
     assert sorted(name for name in private if not any(row.startswith(f"{name}.") for row in rows)) == []
 
 
+def test_every_private_attribute_that_is_not_ours_is_in_the_table():
+    known = {word for hook in HOOKS for word in f"{hook.module}.{hook.name}".split(".")}
+    known |= {"_replace", "_asdict", "_getframe", "_exit", "_Environ", "_Hash", "_lru_cache_wrapper"}  # Python's own.
+    known |= {node.name for _, node in nodes(ast.FunctionDef)}
+    known |= {node.target.id for _, node in nodes(ast.AnnAssign) if isinstance(node.target, ast.Name)}
+    known |= {node.attr for _, node in nodes(ast.Attribute) if ast.unparse(node.value) in ("self", "cls")}
+    used = {(file, node.attr) for file, node in nodes(ast.Attribute)}
+    by_name = [
+        (file, node.args[1]) for file, node in nodes(ast.Call) if ast.unparse(node.func) in ("getattr", "hasattr")
+    ]
+    used |= {(file, name.value) for file, name in by_name if isinstance(name, ast.Constant)}
+    assert sorted((file, name) for file, name in used if re.match("_[^_]", name) and name not in known) == []
+
+
 def test_nothing_is_patched_behind_the_tables_back():
     with pytest.raises(LookupError, match="does not list"), Patches("backward") as patches:
         patches.replace("get_cache_key", None)
@@ -85,7 +103,6 @@ def test_nothing_is_patched_behind_the_tables_back():
         "capture/eager_graph.py",  # On our own copy of a graph.
     }
     patched = {hook.name.rpartition(".")[2] for hook in HOOKS if hook.is_patched}
-    patched |= {"__get__", "__index__"}  # Added while Triton interprets; its classes have none for a row to find.
     for name, tree in SOURCES.items():
         imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom | ast.Import)]
         theirs = {
