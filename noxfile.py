@@ -15,5 +15,6 @@ MATRIX = [("3.10", "2.9.1"), ("3.11", "2.13.0"), ("3.11", "2.14.1"), ("3.15", "2
 def tests(session, torch):
     # Thunder's newest release does not import on a later torch.
     thunder = ["lightning-thunder==0.2.6"] if torch == "2.9.1" else []
+    session.env["UV_COMPILE_BYTECODE"] = "1"  # The tests write none, so each child would compile torch again.
     session.install(f"torch=={torch}", *thunder, "--editable", ".[test]")
     session.run("pytest", "--torchtrace", "-n", "2", "--dist", "worksteal", *session.posargs)

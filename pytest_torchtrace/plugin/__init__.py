@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_torchtrace.plugin import hookspecs, options, syrupy_support
+from pytest_torchtrace.plugin import hookspecs, options, plain_imports, syrupy_support
 
 if TYPE_CHECKING:
     from pytest_torchtrace.api import Trace
@@ -46,6 +46,7 @@ def _start() -> options.Start:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    plain_imports.register(config)
     if options.START not in config.stash:  # A conftest loaded the plugin.
         config.stash[options.START] = _start()
     if order := config.getoption("torchtrace_order"):

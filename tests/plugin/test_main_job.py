@@ -66,6 +66,19 @@ def test_switched_off_it_imports_nothing_heavy(project):
     project.run(subprocess=True).assert_outcomes(passed=1)
 
 
+def test_pytest_rewrites_the_users_asserts_and_does_not_parse_our_modules(project):
+    project.write(
+        "test_loaders.py",
+        """
+        import sys
+        def test_loaders():
+            assert type(__spec__.loader).__name__ == "AssertionRewritingHook"
+            assert type(sys.modules["pytest_torchtrace.plugin.runner"].__spec__.loader).__name__ == "SourceFileLoader"
+        """,
+    )
+    project.run("--torchtrace", subprocess=True).assert_outcomes(passed=1)
+
+
 def test_a_pytest_in_a_child_does_not_warn_that_the_package_is_already_imported(project):
     project.write(
         "test_nested.py",
