@@ -16,6 +16,7 @@ from pytest_torchtrace.facts.guards.subjects import KEY_OF, Home, Subject
 from pytest_torchtrace.trace.compiles import Compile
 from pytest_torchtrace.trace.places import Place, is_framework, is_installed
 
+_SETS_A_FLAG = re.compile(r"= *(True|False) *(#|$)")
 _ON_ANOTHER_OBJECT = re.compile(r"(?<!\bself)\.(\w+)(?:\[.*\])? *(?:[-+*/|&%]|//)?=(?!=)")
 
 
@@ -97,8 +98,9 @@ def _in_source(guard: Guard, compile: Compile) -> Variation | None:
 
 def _is_switch(guard: Guard, target: _Target, setter: Place) -> bool:
     """A library's `disable_checks()` or class decorator runs once, if at all, and costs at most one more compile."""
-    is_global_flag = target.home.kind in ("module", "class") and guard.value in ("True", "False")
-    return is_global_flag and not (target.reader and target.reader.function == setter.function)
+    is_flag = guard.value in ("True", "False")
+    is_set_once = target.home.kind == "class" or (target.home.kind == "module" and _SETS_A_FLAG.search(setter.code))
+    return bool(is_flag and is_set_once and not (target.reader and target.reader.function == setter.function))
 
 
 def _target(guard: Guard, compile: Compile) -> _Target | None:

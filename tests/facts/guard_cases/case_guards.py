@@ -463,3 +463,8 @@ def test_counter_in_a_global_hook():
     with nn.modules.module.register_module_forward_hook(Tracker().hook):
         layer = nn.Linear(8, 4)
         once(lambda x: layer(x))
+
+
+def test_a_flag_that_a_setter_takes_as_an_argument():
+    """regression new-value-guard .*EXACT .*set_exact assigns it"""
+    once(reading(lambda: elsewhere.EXACT))

@@ -40,3 +40,11 @@ class Search:
 def be_verbose():
     global _VERBOSE
     _VERBOSE = True
+
+
+EXACT = False
+
+
+def set_exact(value):
+    global EXACT
+    EXACT = value
