@@ -139,12 +139,17 @@ def is_module(value: Any) -> bool:
     return issubclass(type(value), sys.modules["torch"].nn.Module)
 
 
-def code_of(target: Any) -> CodeType | None:
+def function_of(target: Any) -> FunctionType | None:
     if is_module(target):
         target = unwrap(type(target).forward)[0]
     elif issubclass(type(target), MethodType | functools.partial):
         target = unwrap(target)[0]
-    return target.__code__ if issubclass(type(target), FunctionType) else None
+    return target if issubclass(type(target), FunctionType) else None
+
+
+def code_of(target: Any) -> CodeType | None:
+    function = function_of(target)
+    return function.__code__ if function else None
 
 
 def name_of(target: Any) -> str:

@@ -15,7 +15,7 @@ from typing import Any
 from torch._dynamo import eval_frame
 
 from pytest_torchtrace.capture.emit import emit
-from pytest_torchtrace.capture.frames import callers, code_of, is_module, name_of, name_of_code, unwrap
+from pytest_torchtrace.capture.frames import callers, code_of, function_of, is_module, name_of, name_of_code, unwrap
 from pytest_torchtrace.capture.patching import Original, Patches
 from pytest_torchtrace.capture.written_ops import written_ops
 from pytest_torchtrace.records import names
@@ -101,9 +101,23 @@ def _module_of(function: Any, arguments: tuple[Any, ...]) -> Any:
 def _call_backend(original: Original, /, output: Any, *args: Any, **kwargs: Any) -> Any:
     if not output.export:
         call = next(_calls_in_progress(), None)
-        about_call = {"keywords": list(call.f_locals["kwargs"]), **_users_callers(call)} if call else {}
+        about_call = _arguments(call.f_locals) | _users_callers(call) if call else {}
         emit(names.BACKEND, _describe_backend(output.compiler_fn) | about_call)
     return original(output, *args, **kwargs)
+
+
+def _arguments(variables: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Those that the call gives by keyword, and those that it leaves at a default other than None."""
+    target, bound = unwrap(variables["fn"])
+    keywords, defaults = list(variables["kwargs"]), {}
+    if (function := function_of(target)) is not None:
+        not_given = function.__code__.co_varnames[bound + len(variables["args"]) : function.__code__.co_argcount]
+        defaults = dict(zip(reversed(not_given), reversed(function.__defaults__ or ()), strict=False))
+        defaults |= function.__kwdefaults__ or {}
+    if type(variables["fn"]) is functools.partial:
+        defaults = {name: value for name, value in defaults.items() if name not in variables["fn"].keywords}
+    left = sorted(name for name, value in defaults.items() if value is not None and name not in keywords)
+    return {"keywords": keywords, "defaults": left}
 
 
 def _users_callers(call: FrameType) -> dict[str, list[str]]:

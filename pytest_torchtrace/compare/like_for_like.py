@@ -128,7 +128,7 @@ def what_the_test_changed(old: CompileFacts, new: CompileFacts) -> set[str]:
     if any(_variable(name) != "self" for name in new[INPUTS]):
         # A model that has grown costs more on the same data, and that is the code's doing.
         sources = [name for name in sources if _variable(name) != "self"]
-    arguments = set(new.arguments.split(", ")) - {"self"}
+    arguments = set(new.arguments.split(", ")) - {"self"} - (set(was.defaults) & set(now.defaults))
     for table in ("values", "lengths"):
         before, after = (getattr(side[GUARDS], table, {}) for side in (old, new))
         differing = [name for name, value in before.items() if after.get(name, value) != value]

@@ -20,6 +20,7 @@ class _Logged(msgspec.Struct):
     mode: str = ""
     options: list[str] = []
     keywords: list[str] = []
+    defaults: list[str] = []
     callers: list[str] = []
     caller_files: list[str] = []
 
@@ -32,6 +33,11 @@ def _logged(compile: Compile) -> _Logged:
 def keywords_of(compile: Compile) -> list[str]:
     """The arguments that the compiled function was given by keyword."""
     return compile.derive("keywords", lambda _: _logged(compile).keywords) or []
+
+
+def defaults_of(compile: Compile) -> list[str]:
+    """The arguments that the call of the compiled function left at their defaults."""
+    return compile.derive("defaults", lambda _: _logged(compile).defaults) or []
 
 
 def callers_of(compile: Compile) -> list[str]:

@@ -159,6 +159,28 @@ def test_a_test_that_asks_for_more_steps_is_no_regression_but_their_cost_is_show
     assert "not judged, since the inputs differ: 3x the FLOPs" in str([found.details for found in findings])
 
 
+@pytest.mark.parametrize("as_module", [False, True])
+def test_more_steps_by_a_changed_default_are_a_regression(as_module):
+    def run(default, *given, **named):
+        def iterate(x, steps=default, *, scale=2):
+            for _ in range(steps):
+                x = x @ x
+            return x * scale
+
+        class Iterating(torch.nn.Module):
+            def forward(self, x, steps=default):
+                return iterate(x, steps)
+
+        torch._dynamo.reset()
+        with capture() as trace:
+            torch.compile(Iterating() if as_module else iterate, backend="eager")(torch.ones(8, 8), *given, **named)
+        return trace
+
+    assert "regression flops" in verdicts(run(2), run(6))
+    assert "regression" not in str(verdicts(run(2), run(2, 6)) + verdicts(run(2), run(2, steps=6)))
+    assert verdicts(run(2), run(6, 2)) == []
+
+
 def test_a_share_that_several_ops_or_tensors_make_up_says_how_many():
     (found,) = shown(traced("return x.cos().cos().cos()"), traced("return x.sin(), x.sin(), x.sin()"))
     assert "f32[8, 16] from sin (3 times): 1.5 KB" in found.details[0]

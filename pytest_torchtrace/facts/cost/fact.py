@@ -11,6 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from pytest_torchtrace.facts.backend import defaults_of
 from pytest_torchtrace.facts.cost.figures import Cost, LiveTensor, OpCost, combined
 from pytest_torchtrace.facts.cost.limits import COST_LIMITS
 from pytest_torchtrace.facts.cost.reading import cost_of, has_graph_to_cost, runs_of_compile
@@ -48,6 +49,7 @@ class StoredCost(Stored, frozen=True):
     has_backward: bool = False
     input_bytes: int = 0
     dynamic_sizes: tuple[int, ...] = ()
+    defaults: tuple[str, ...] = ()  # The arguments whose values are the code's choice, and not the test's.
     largest: dict[str, dict[str, int]] = {}  # By measure: the ops, or the tensors at the peak.
 
 
@@ -81,6 +83,7 @@ class CostFact(SummaryFact[StoredCost | None], CompileFact[StoredCost | None]):
             has_backward=any(op.is_backward for op in cost.ops),
             input_bytes=cost.input_bytes + cost.parameter_bytes,
             dynamic_sizes=tuple(sorted(set(subject.symbols.values()))),
+            defaults=tuple(defaults_of(subject)),
             largest={measure: found for measure, found in largest.items() if found},
         )
 
