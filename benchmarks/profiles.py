@@ -34,7 +34,17 @@ _OWNER = re.compile(r"^\S+\.")  # From Python 3.11 a frame's name starts with it
 
 def sampler(samples: Path) -> list[object]:
     """What to put before a command."""
-    return [program("py-spy", "dev"), "record", "--rate=100", "--full-filenames", "--idle", "--format=raw", "--output", samples, "--"]
+    return [
+        program("py-spy", "dev"),
+        "record",
+        "--rate=100",
+        "--full-filenames",
+        "--idle",
+        "--format=raw",
+        "--output",
+        samples,
+        "--",
+    ]
 
 
 def shares(samples: Path) -> Iterator[tuple[str, float]]:
@@ -54,6 +64,8 @@ def shares(samples: Path) -> Iterator[tuple[str, float]]:
 
 def _is_costing(frames: list[str]) -> bool:
     """What costing imports and what it has torch do count too."""
+    imports = [index for index, frame in enumerate(frames) if re.match(r"<module> \(.*/pytest_torchtrace/", frame)]
+    frames = frames[max(imports, default=0) :]  # Another of our modules is not costing's for being imported by it.
     if any(_COSTING.match(frame) and not _AROUND_TORCH.match(frame) for frame in frames):
         return True
     return bool(_COSTING.match(next(frame for frame in reversed(frames) if not _PLUMBING.match(frame))))
