@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -17,14 +17,13 @@ from pytest_torchtrace.facts.findings import Diff, Finding, Kind, plural
 from pytest_torchtrace.facts.graph.fact import require_graph
 from pytest_torchtrace.facts.limits import Event, Limit, Measure, Scope, counted, line_in, require_readable
 from pytest_torchtrace.trace.compiles import Compile, per_compile
-from pytest_torchtrace.trace.graphs import COMMUNICATION, Graph, Node
+from pytest_torchtrace.trace.graphs import COMMUNICATION, Graph, Node, Phase
 from pytest_torchtrace.trace.places import Place
 from pytest_torchtrace.trace.tensors import TensorType, with_dynamic_sizes
 
 COLLECTIVE_ORDER = Kind("collectives", "other collectives, or another order of them")
 _DEADLOCK = "a rank that still runs the old order will deadlock; every rank must get this change at once"
 
-Phase = Literal["forward", "backward"]
 
 _NO_TRAFFIC = ("wait_tensor", "_wrap_tensor_autograd", "mesh_get_process_group")
 _REDUCE_OPS = ("sum", "avg", "product", "min", "max", "band", "bor", "bxor", "premul_sum")

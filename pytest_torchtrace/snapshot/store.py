@@ -57,11 +57,6 @@ class Store:
             self._listings[folder] = listing
         return list(listing.get(file_names.name_of_test(test), ())) if listing else []
 
-    def environments(self, nodeid: str, artifact: str = "") -> list[Environment]:
-        """The environments that have this snapshot."""
-        spelling = file_names.name_of_artifact(artifact)
-        return [file.environment for file in self.stored(nodeid) if file.artifact == spelling]
-
     def walk(self) -> Iterator[tuple[PurePosixPath, StoredFile]]:
         """Every snapshot in the folder, with the `stem` of the test that it was written for."""
         for parent, folders, _ in os.walk(self.folder):

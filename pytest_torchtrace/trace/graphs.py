@@ -8,10 +8,12 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pytest_torchtrace.trace.places import Place, original_name
 from pytest_torchtrace.trace.tensors import TensorType, parse_type, split_commas
+
+Phase = Literal["forward", "backward"]
 
 COMMUNICATION = re.compile(r"(?:torch\.ops\.)?(?:_?c10d(?:_functional\w*)?|_dtensor|symm_mem)\.(\w+)")
 

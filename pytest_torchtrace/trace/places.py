@@ -22,7 +22,7 @@ _TORCH = re.compile(
 _PYTHON = re.compile(r"^<frozen |^<eval_with_key>|(^|/)[Ll]ib/(python3\.\d+t?/)(?!site-packages|dist-packages)")
 _CODE = re.compile(r"""(?:[^#'"]+|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|['"])*""")
 _IN_COMMENT = re.compile(r"(?:^|# )((?:(?!# ).)+?):(\d+) in ([^\s()]+)")
-_FRAME = re.compile(r'File "(.+)", line (\d+), in (.+)(?:\n {4}(.*))?')
+_FRAME = re.compile(r'File "(.+)", line (\d+), in (.+)(?:\n {4}(?!File ")(.*))?')
 _RESUMED = re.compile(r"(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)+")
 
 

@@ -73,7 +73,7 @@ def test_every_id_and_artifact_gets_a_file_of_its_own(store):
         assert_portable(file)
     for index, (nodeid, artifact) in enumerate(cases):
         assert len(store.stored(nodeid)) == 4
-        assert store.environments(nodeid, artifact) == [CPU]
+        assert {file.environment for file in store.stored(nodeid)} == {CPU}
         assert store.read(store.path(nodeid, CPU, artifact), Document).text == str(index)
     assert {stem for stem, _ in store.walk()} == {store.stem(nodeid) for nodeid in AWKWARD_IDS}
 
@@ -180,7 +180,7 @@ def test_deleting_removes_only_emptied_folders(store):
     other = "tests/test_b.py::test_step"
     for nodeid in (TEST, other):
         store.write(store.path(nodeid, CPU), "text")
-    assert store.environments(TEST) == [CPU]
+    assert [file.environment for file in store.stored(TEST)] == [CPU]
     store.delete(store.path(TEST, CPU))
     assert store.stored(TEST) == []
     assert os.listdir(store.folder / "tests") == ["test_b"]

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 import pytest_torchtrace
 from pytest_torchtrace.facts.kernels.kernel_names import fused_ops
 from pytest_torchtrace.facts.kernels.output_code import parse_output_code
-from pytest_torchtrace.facts.kernels.reading import outside_calls_of
+from pytest_torchtrace.facts.kernels.reading import programs_of
 from pytest_torchtrace.facts.kernels.stored import architecture
 from pytest_torchtrace.facts.kernels.triton_builds import BUILD
 from pytest_torchtrace.facts.kernels.triton_ir import access_widths
@@ -57,7 +57,7 @@ def test_widths_of_each_kind_of_access():
 def test_triton_kernels_are_read_from_gpu_logs_of_any_age(sample_logs, log, chip, fuses, outside):
     trace = pytest_torchtrace.load(sample_logs / log)
     assert [kernel.fuses for kernel in trace.kernels] == fuses
-    assert (architecture(trace), outside_calls_of(trace.compiles[0])) == (chip, outside)
+    assert (architecture(trace), list(programs_of(trace.compiles[0])[0].outside_calls)) == (chip, outside)
     assert {kernel.signature["xnumel"] for kernel in trace.kernels} == {"i32"}
     assert {kernel.aligned for kernel in trace.kernels} == {("in_ptr0", "out_ptr0", "xnumel")}
 

@@ -9,10 +9,9 @@ from itertools import takewhile
 from pytest_torchtrace.records import names
 from pytest_torchtrace.trace.compiles import Compile, per_compile
 from pytest_torchtrace.trace.noise import without_noise
-from pytest_torchtrace.trace.places import Place, innermost_user_place, is_framework, original_name
+from pytest_torchtrace.trace.places import Place, innermost_user_place, is_framework, places_in_traceback
 
 _HEADER = re.compile(r"Graph break in user code at (.+):(\d+)\n(?:Graph Break )?Reason: ")
-_FRAME = re.compile(r'^  File "(.+)", line (\d+), in (.+)\n(?:    (.*)\n)?', re.MULTILINE)
 _TITLE = re.compile(r"^(\S.*)\n +Explanation: (.*)", re.MULTILINE)
 _ID = re.compile(r"/(gb\d+)\.html")
 _HINT = re.compile(r"^ +Hint: (.*)", re.MULTILINE)
@@ -49,11 +48,7 @@ def parse_break(text: str, compile_id: str | None = None) -> GraphBreak | None:
         raise ValueError(f"not a graph break: {text[:80]!r}")
     reason, _, traceback = text[header.end() :].partition("User code traceback:\n")
     traceback = re.split(r"^(?:Traceback|NoneType: None|NOTE: )", traceback, maxsplit=1, flags=re.MULTILINE)[0]
-    stack = [
-        Place(file, int(line), original_name(function), code.strip())
-        for file, line, function, code in _FRAME.findall(traceback + "\n")
-    ]
-    return describe_break(reason, stack or [Place(header[1], int(header[2]))], compile_id)
+    return describe_break(reason, places_in_traceback(traceback) or [Place(header[1], int(header[2]))], compile_id)
 
 
 def describe_break(reason: str, stack: list[Place], compile_id: str | None) -> GraphBreak:

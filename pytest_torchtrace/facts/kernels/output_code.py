@@ -7,9 +7,8 @@ import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal
 
-Phase = Literal["forward", "backward"]
+from pytest_torchtrace.trace.graphs import Phase
 
 _BACKWARD = re.compile(r"^# AOT ID: \[[^\]\n]*_backward'", re.MULTILINE)
 _NOT_THE_PROGRAM = frozenset({"benchmark_compiled_module", "get_args", "benchmark_all_configs"})

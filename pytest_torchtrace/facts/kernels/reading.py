@@ -10,7 +10,7 @@ from typing import Any
 
 from pytest_torchtrace.facts.kernels import triton_ir
 from pytest_torchtrace.facts.kernels.kernel_names import fused_ops
-from pytest_torchtrace.facts.kernels.output_code import Definition, OutputCode, Phase, parse_output_code
+from pytest_torchtrace.facts.kernels.output_code import Definition, OutputCode, parse_output_code
 from pytest_torchtrace.facts.kernels.triton_builds import (
     BUILD,
     PREDICTED_CODE,
@@ -20,6 +20,7 @@ from pytest_torchtrace.facts.kernels.triton_builds import (
     not_predicted_in,
 )
 from pytest_torchtrace.trace.compiles import Compile, per_compile
+from pytest_torchtrace.trace.graphs import Phase
 from pytest_torchtrace.trace.places import Place
 from pytest_torchtrace.trace.trace import Trace
 
@@ -102,10 +103,6 @@ def programs_of(compile: Compile, *, predicted: bool = False) -> list[Program]:
 @per_compile
 def kernels_of(compile: Compile) -> list[Kernel]:
     return [kernel for program in compile.derive("kernels", programs_of) or () for kernel in program.kernels]
-
-
-def outside_calls_of(compile: Compile) -> list[str]:
-    return [name for program in programs_of(compile) for name in program.outside_calls]
 
 
 def not_predicted_of(compile: Compile) -> list[NotPredicted]:

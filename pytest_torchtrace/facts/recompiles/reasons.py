@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from pytest_torchtrace.trace.places import Place
+from pytest_torchtrace.trace.places import Place, places_in_traceback
 
 _ID = r"!?[\d-]+(?:/[\d-]+)+"
 _ENTRY = re.compile(rf'^"?(?={_ID}: )', re.MULTILINE)
@@ -15,7 +15,6 @@ _PREFIX = re.compile(rf"({_ID}): ?")
 _STRING = r"'(?:\\.|[^'\\\n])*'|\"(?:\\.|[^\"\\\n])*\""
 # With TORCH_LOGS=recompiles_verbose, further failed checks follow the first after "; ".
 _END_OF_CHECK = re.compile(rf"{_STRING}|(?P<end>\s# | \(HINT: |; |, type=<|\n)")
-_FRAME = re.compile(r'^ *File "(.+)", line (\d+), in (.+)(?:\n {4}(?!File ")(.*))?', re.MULTILINE)
 _LOCAL = re.compile(r"(?<![\w.])L\['([^']*)'\]")
 
 
@@ -43,11 +42,6 @@ def mask_strings(text: str) -> str:
     return re.sub(_STRING, lambda match: f"'{'_' * (len(match[0]) - 2)}'", text)
 
 
-def parse_stack(text: str) -> tuple[Place, ...]:
-    """The frames of a stack in Python's traceback format."""
-    return tuple(Place(file, int(line), name, code.strip()) for file, line, name, code in _FRAME.findall(text))
-
-
 def _entries(payload: str) -> list[str]:
     # The record says JSON, but from torch 2.13 a single reason is plain text, and several may not parse.
     text = payload.strip()
@@ -62,4 +56,4 @@ def _entries(payload: str) -> list[str]:
 def _reason(entry: str) -> Reason:
     prefix = _PREFIX.match(entry)
     text, _, stack = entry[prefix.end() if prefix else 0 :].partition("\nUser stack trace:\n")
-    return Reason(prefix[1] if prefix else "", bare_check(text), parse_stack(stack))
+    return Reason(prefix[1] if prefix else "", bare_check(text), tuple(places_in_traceback(stack)))

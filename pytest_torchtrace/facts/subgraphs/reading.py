@@ -7,9 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from pytest_torchtrace.facts.recompiles.reasons import parse_stack
 from pytest_torchtrace.trace.compiles import Compile, per_compile
-from pytest_torchtrace.trace.places import Place, innermost_user_place
+from pytest_torchtrace.trace.places import Place, innermost_user_place, places_in_traceback
 from pytest_torchtrace.trace.trace import Trace
 
 # One record for each compile that has higher-order ops. The reasons for misses have their own, since which of
@@ -122,10 +121,10 @@ def _subgraph(compile: Compile, body: dict[str, Any], misses: list[dict[str, Any
                 compile.readable(miss["source"]),
                 miss["guard"],
                 miss["detail"],
-                innermost_user_place(parse_stack(miss["stack"])),
+                innermost_user_place(places_in_traceback(miss["stack"])),
             )
             for miss in misses
         ),
-        place=innermost_user_place(parse_stack(body["stack"])),
+        place=innermost_user_place(places_in_traceback(body["stack"])),
         compile_id=compile.id,
     )
