@@ -68,6 +68,7 @@ def test_compiled_adam():
 def test_compiled_foreach_sgd():
     model = nn.Linear(3, 2)
     # expect: change graph-ops loses _foreach_add_
+    # expect on torch 2.9: regression bytes-moved moves 1.29x the bytes
     foreach = True  # twin: foreach = False
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9, foreach=foreach)
     model(torch.randn(2, 3)).sum().backward()
