@@ -61,10 +61,9 @@ def _compare_paths(
     for name, tests in ((options.old, old), (options.new, new)):
         if tests and tests.kind == "snapshots":
             raise CommandError(f"{name} is a folder of snapshots: name one of its files, or two such folders")
-    sides = read_side(old_path, options, terminal), read_side(new_path, options, terminal)
-    return [_result(f"{options.old} -> {options.new}", *sides, options)], sides[1].trace.cost if sides[
-        1
-    ].trace else None
+    before, after = read_side(old_path, options, terminal), read_side(new_path, options, terminal)
+    result = _result(f"{options.old} -> {options.new}", before, after, options)
+    return [result], after.trace.cost if after.trace else None
 
 
 def _compare_folders(old: Tests, new: Tests, options: Namespace, terminal: Terminal) -> list[Result]:

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import json
-import math
 import re
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-from deepdiff import DeepDiff
-from deepdiff.operator import BaseOperator
 from msgspec.structs import replace
 
 from pytest_torchtrace.compare.compiles import compare_compile
@@ -109,37 +106,10 @@ def _compare_text(subject: str, old: str, new: str) -> list[Finding]:
     return [ARTIFACT_DIFFERS.change(title, details=tuple(details), diff=Diff("text", was, now))]
 
 
-class _WithinTolerance(BaseOperator):
-    """Of deepdiff's own tolerances, `math_epsilon` is absolute, and the logarithmic one takes 0.5 for 2."""
-
-    def __init__(self, rel: float) -> None:
-        super().__init__(types=[int | float])  # type: ignore[list-item]
-        self.rel = rel
-
-    def give_up_diffing(self, level: Any, diff_instance: Any) -> bool:
-        are_flags = isinstance(level.t1, bool) or isinstance(level.t2, bool)
-        return not are_flags and math.isclose(level.t1, level.t2, rel_tol=self.rel)
-
-
 def _compare_data(subject: str, old: Any, new: Any, rel: float | None) -> list[Finding]:
-    tree = DeepDiff(
-        old,
-        new,
-        view="tree",
-        ignore_nan_inequality=True,
-        ignore_private_variables=False,
-        ignore_type_in_groups=[(int, float)],
-        custom_operators=[_WithinTolerance(rel)] if rel else [],
-    )
-    details = []
-    for kind, levels in tree.items():
-        for level in levels:
-            if kind.endswith("added"):
-                details.append(f"{level.path()} is new: {level.t2!r}")
-            elif kind.endswith("removed"):
-                details.append(f"{level.path()} is gone, was {level.t1!r}")
-            else:
-                details.append(f"{level.path()} is {level.t2!r}, was {level.t1!r}")
+    from pytest_torchtrace.compare.keyed_data import differences  # deepdiff imports NumPy, which few runs need.
+
+    details = differences(old, new, rel)
     if not details:
         return []
     diff = Diff("text", tuple(_as_json(old).split("\n")), tuple(_as_json(new).split("\n")))
