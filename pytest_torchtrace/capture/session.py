@@ -198,6 +198,7 @@ class Capture:
         with reported("records"):
             listener.hide_from_dynamo()
         _module("caches").install(self._undo, self._token)
+        when_imported(self._undo, "torch._inductor.compile_fx", lambda _: self._watch_code_quality())
         if self._for_children.get("key_parts"):
             _module("caches.stored").log_key_parts(self._undo)
         with reported("cost"):
@@ -205,6 +206,10 @@ class Capture:
         for feature in _FEATURES:
             with installing(self._undo, feature) as patches:
                 _module(feature).install(patches)
+
+    def _watch_code_quality(self) -> None:
+        with installing(self._undo, "code_quality") as patches:
+            _module("quality.hooking").install(patches)
 
 
 @cache

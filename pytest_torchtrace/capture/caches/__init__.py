@@ -29,10 +29,6 @@ def install(undo: ExitStack, test_token: str) -> None:
             shape_guards.install_for_inductor(patches)
         with installing(undo, "scatter_threads") as patches:
             threads.install(patches)
-        with installing(undo, "code_quality") as patches:
-            from pytest_torchtrace.capture.quality import hooking as quality  # It imports torch.
-
-            quality.install(patches)
 
     with installing(undo, "backward") as patches:
         backward.install(patches)
