@@ -103,6 +103,9 @@ class Timeline:
         """What the graph did not allocate is an input, a parameter or a constant."""
         self._add(storage, Tensor(is_input=True)).dies = self.work.ticks
 
+    def alias(self, storage: Hashable, same: Hashable) -> None:
+        self.tensors[storage] = self._add(same, Tensor(is_input=True))
+
     def hand_back(self, storage: Hashable, name: str) -> None:
         if tensor := self.tensors.get(storage):
             tensor.is_output = True

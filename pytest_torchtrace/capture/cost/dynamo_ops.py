@@ -26,6 +26,7 @@ from pytest_torchtrace.trace import op_kinds
 from pytest_torchtrace.trace.work import Inputs, Timeline, Work, costliest, unknown_step
 
 _BRANCHES = ("cond", "switch")
+_DROPOUTS = (torch.nn.functional.dropout, torch.dropout)
 
 
 @dataclass(eq=False)
@@ -41,6 +42,14 @@ class _Node:
     checkpoint: _Checkpoint | None = None
     control_flow: str = ""  # Such as "cond".
     branches: list[DynamoGraph] = field(default_factory=list)
+    is_dropout: bool = False
+
+    def add(self, timeline: Timeline, call: Call) -> None:
+        # Dropout that is off returns its input. Only on fake tensors does it make a copy.
+        if self.is_dropout and call.op is torch.ops.aten.clone.default and len(self.heard.calls) == 1:
+            timeline.alias(storage_of(call.result), storage_of(call.args[0]))
+        else:
+            add_op(timeline, *call, self.line)
 
 
 class DynamoGraph:
@@ -70,7 +79,7 @@ class DynamoGraph:
             elif node.control_flow:
                 timeline.work.steps.append(unknown_step(node.control_flow, op_kinds.RUNS_ITS_BODY, node.line))
             for call in node.heard.calls:
-                add_op(timeline, *call, node.line)
+                node.add(timeline, call)
         for tensor in tensors_in(self._outputs):
             timeline.hand_back(storage_of(tensor), "output")
         for storage, name in self._saved.items():
@@ -106,12 +115,10 @@ class DynamoGraph:
     def _recompute(self, timeline: Timeline, checkpoint: _Checkpoint) -> None:
         """A checkpoint runs its body again, up to the last tensor that the backward needs."""
         needed = {storage_of(tensor) for maker, tensor in self._kept if maker.checkpoint is checkpoint}
-        calls = [
-            (call, node.line) for node in self._nodes if node.checkpoint is checkpoint for call in node.heard.calls
-        ]
+        calls = [(call, node) for node in self._nodes if node.checkpoint is checkpoint for call in node.heard.calls]
         last = max((index for index, (call, _) in enumerate(calls) if _makes_any(call, needed)), default=-1)
-        for call, line in calls[: last + 1]:
-            add_op(timeline, *call, line)
+        for call, node in calls[: last + 1]:
+            node.add(timeline, call)
 
     @cached_property
     def _kept(self) -> list[tuple[_Node, Any]]:
@@ -151,7 +158,7 @@ def _flattened(gm: Any, lines: Lines, checkpoint: _Checkpoint | None) -> Iterato
                 inner = _Checkpoint(_examples(node.all_input_nodes), "_checkpoint_context_fn" in subgraphs[0].meta)
             yield from _flattened(subgraphs[0], lines, inner)
         elif node in heard_in:
-            yield _Node(lines.of(node), heard_in[node], checkpoint)
+            yield _Node(lines.of(node), heard_in[node], checkpoint, is_dropout=node.target in _DROPOUTS)
 
 
 def _examples(nodes: Any) -> list[Any]:
