@@ -80,6 +80,8 @@ def _parse(file: str, source: str) -> list[Assignment] | None:
                 continue
             if function in _CONSTRUCTORS and not scope:
                 continue
+            if receiver and isinstance(node, ast.Assign) and _is_built_by(functions[-1], receiver, node):
+                continue
             line = getattr(node, "lineno", 1)
             assignment = Assignment(
                 name=name,
@@ -95,6 +97,20 @@ def _parse(file: str, source: str) -> list[Assignment] | None:
             )
             found.append(assignment)
     return found
+
+
+def _is_built_by(function: _Function, receiver: str, assignment: ast.Assign) -> bool:
+    """A factory makes an object, fills it in and returns it. It is a constructor by another name."""
+    variable = receiver.partition(".")[0]
+    if isinstance(function, ast.Lambda) or variable in (it.arg for it in function.args.args):
+        return False
+    made = (it for it in function.body if isinstance(it, ast.Assign) and isinstance(it.value, ast.Call))
+    if not any(getattr(it.targets[0], "id", "") == variable for it in made):
+        return False
+    last = function.body[-1]
+    loops = (it for it in ast.walk(function) if isinstance(it, ast.For | ast.While))
+    is_returned = isinstance(last, ast.Return) and getattr(last.value, "id", "") == variable
+    return is_returned and not any(assignment in ast.walk(loop) for loop in loops)
 
 
 def _walk(node: ast.AST, scopes: tuple[_Scope, ...]) -> Iterator[tuple[ast.AST, tuple[_Scope, ...]]]:

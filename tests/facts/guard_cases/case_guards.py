@@ -197,6 +197,17 @@ def test_literal_gets_a_name():
     once((lambda x: x.view(HEADS, -1)) if AFTER else (lambda x: x.view(2, -1)))
 
 
+def test_option_that_a_factory_fills_in():
+    r"""change new-value-guard .*\.num_heads \(2\) / nothing shows that it varies"""
+
+    def parse_options():
+        options = types.SimpleNamespace()
+        options.num_heads = 2
+        return options
+
+    torch.compile(reading(lambda given: given.num_heads), backend="eager")(torch.ones(8), parse_options())
+
+
 def test_option_set_once_in_the_constructor():
     r"""change new-value-guard .*self.act \('relu'\) / new guard .*self.eps"""
 
