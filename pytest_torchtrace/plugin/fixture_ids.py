@@ -60,6 +60,7 @@ class FixtureTrace:
     capture: Capture
     asked_for_by: str
     is_comparable: bool
+    is_recorded: bool
     checked_with: str | None = None
     may_lack_a_snapshot: bool = False
     seeds: dict[str, str] = field(default_factory=dict)

@@ -319,6 +319,8 @@ class Runner:
             one.may_lack_a_snapshot = bool(self._settings.against) or self._released.may_predate_fixture_snapshots
         if test.capture.records or test.marker.budget or test.has_files or test.fixtures:
             test.may_predate_exports = not test.has_files and self._released.may_predate_fixture_snapshots
+            if (unrecorded := self._shared.unrecorded(test.item)) and not self._released.may_predate_fixture_snapshots:
+                test.new_fixtures = unrecorded
             return True
         test.looked = (self._settings.compare or not test.marker.snapshot) and not why_compilation_is_off()
         return False

@@ -44,6 +44,10 @@ class SharedFixtures:
         traces = [it for key, it in self._unchecked.items() if key in used or it.asked_for_by == test.item.nodeid]
         return [it for it in traces if it.checked_with in (None, test.item.nodeid)]
 
+    def unrecorded(self, item: pytest.Item) -> list[FixtureTrace]:
+        """The test's fixtures that compiled something and have no snapshot, whichever test answers for them."""
+        return [it for key, it in self._unchecked.items() if not it.is_recorded and key in definitions_of(item)]
+
     @contextmanager
     def setting_up(
         self, fixture: SharedFixture, item: pytest.Item, test: TracedTest | None, *, in_test: bool
@@ -101,7 +105,7 @@ class SharedFixtures:
             capture.stop()
         if is_recorded or capture.records:
             self._unchecked[fixture.definition] = FixtureTrace(
-                fixture, capture, asked_for_by=item.nodeid, is_comparable=is_first
+                fixture, capture, asked_for_by=item.nodeid, is_comparable=is_first, is_recorded=is_recorded
             )
 
     @contextmanager

@@ -11,7 +11,7 @@ from pytest_torchtrace.compare.kinds import NOT_LOOKED, ONLY_ONE_SIDE, UNUSABLE_
 from pytest_torchtrace.facts.findings import Finding, failing
 from pytest_torchtrace.plugin.deciding import decide_whole_test
 from pytest_torchtrace.plugin.decision import Decision
-from pytest_torchtrace.plugin.fixture_verdict import check_fixture
+from pytest_torchtrace.plugin.fixture_verdict import check_fixture, moved_into_fixtures
 from pytest_torchtrace.plugin.renamed_tests import moves
 from pytest_torchtrace.plugin.traced import TracedTest
 from pytest_torchtrace.snapshot.build import has_compiled
@@ -95,7 +95,8 @@ def _take_over_former_files(test: TracedTest) -> None:
 def apply(decision: Decision, test: TracedTest) -> Sequence[Finding]:
     """The findings that stand. An update accepts them all, and queues the file for writing."""
     is_missing = decision.baseline is None and bool(decision.findings)
-    decision = _with_seeds(replace(decision, findings=test.ruled(decision.findings)), test)
+    findings = test.ruled(moved_into_fixtures(decision.findings, test))
+    decision = _with_seeds(replace(decision, findings=findings), test)
     test.decisions.append(decision)
     test.used += filter(None, [decision.path, decision.replaces])
     if test.settings.update and (decision.findings or decision.is_stale or is_missing):

@@ -98,6 +98,17 @@ def test_a_missing_snapshot_fails_unless_the_release_may_have_recorded_the_proje
     result.stdout.fnmatch_lines(["not recorded*the fixture model*"])
 
 
+def test_what_moves_into_a_fixture_of_a_wider_scope_is_still_compiled(project):
+    project.write("conftest.py", CONFTEST.replace("session", "function"))
+    project.write("test_a.py", "def test_one(model): pass\ndef test_two(model): pass\n")
+    project.run("--torchtrace-update").assert_outcomes(passed=2)
+    project.edit("conftest.py", '"function"', '"module"')
+    result = project.run("--torchtrace")
+    assert failures(result) == ["test_one", "test_two"]
+    result.stdout.fnmatch_lines(["change *step is now compiled by the fixture model*"])
+    assert "no longer compiled" not in result.stdout.str()
+
+
 def test_a_fixtures_snapshot_is_pruned_only_when_the_run_proves_it_unused(recorded):
     before = recorded.snapshots()
     recorded.edit("test_a.py", "pytest.xfail(", "str(")
