@@ -5,6 +5,7 @@ Torch logs none of this. Without it, a call that now runs eagerly looks like a r
 
 from __future__ import annotations
 
+import enum
 import functools
 import sys
 import weakref
@@ -101,7 +102,7 @@ def _module_of(function: Any, arguments: tuple[Any, ...]) -> Any:
 def _call_backend(original: Original, /, output: Any, *args: Any, **kwargs: Any) -> Any:
     if not output.export:
         call = next(_calls_in_progress(), None)
-        about_call = _arguments(call.f_locals) | _users_callers(call) if call else {}
+        about_call = {**_arguments(call.f_locals), **_choices(call.f_locals), **_users_callers(call)} if call else {}
         emit(names.BACKEND, _describe_backend(output.compiler_fn) | about_call)
     return original(output, *args, **kwargs)
 
@@ -118,6 +119,18 @@ def _arguments(variables: Mapping[str, Any]) -> dict[str, list[str]]:
         defaults = {name: value for name, value in defaults.items() if name not in variables["fn"].keywords}
     left = sorted(name for name, value in defaults.items() if value is not None and name not in keywords)
     return {"keywords": keywords, "defaults": left}
+
+
+def _choices(variables: Mapping[str, Any]) -> dict[str, object]:
+    """What the caller chose that no stored guard tells: members of enums, and autocast."""
+    import torch
+
+    target, bound = unwrap(variables["fn"])
+    code = code_of(target)
+    parameters = code.co_varnames[bound : code.co_argcount] if code else ()
+    given = dict(zip(parameters, variables["args"], strict=False)) | variables["kwargs"]
+    enums = {name: str(value._name_) for name, value in given.items() if issubclass(type(value), enum.Enum)}
+    return {"enums": enums, "has_autocast": any(map(torch.is_autocast_enabled, ("cpu", "cuda")))}
 
 
 def _users_callers(call: FrameType) -> dict[str, list[str]]:

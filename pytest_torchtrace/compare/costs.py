@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import PurePath
 
@@ -13,10 +14,10 @@ from pytest_torchtrace.compare.functions import NOT_COMPILED
 from pytest_torchtrace.compare.like_for_like import Comparison, comparisons, total
 from pytest_torchtrace.facts.aten import ATEN
 from pytest_torchtrace.facts.cost.fact import StoredCost
-from pytest_torchtrace.facts.cost.quantities import DEFAULT_TOLERANCE, PEAK_BYTES
+from pytest_torchtrace.facts.cost.quantities import DEFAULT_TOLERANCE, FLOPS, PEAK_BYTES
 from pytest_torchtrace.facts.cost.weighing import Balance
 from pytest_torchtrace.facts.fact import Sides
-from pytest_torchtrace.facts.findings import Finding
+from pytest_torchtrace.facts.findings import Finding, listed
 from pytest_torchtrace.facts.graph.fact import GRAPH, GRAPH_ORDER, GRAPH_TYPES
 from pytest_torchtrace.facts.guards.fact import GUARDS
 from pytest_torchtrace.facts.guards.kinds import INPUT
@@ -24,15 +25,15 @@ from pytest_torchtrace.facts.kernels.fact import KERNEL_WRITES
 from pytest_torchtrace.facts.quality.loops import LOOP_ARITHMETIC, NOT_VECTORISED
 from pytest_torchtrace.facts.saved import SAVED, SAVED_TENSORS
 
+# The usual cure for a break is `torch.where`, which holds the results of both branches and its own.
+_ROOM_FOR_BOTH_BRANCHES = 4
+
 
 def follow_the_cost(findings: list[Finding], sides: Sides, pairs: Sequence[tuple[int, int]]) -> list[Finding]:
     """Add what the cost says to the findings of one section. `pairs` holds the indices of its matched compiles."""
     has_risen = False
     for comparison in comparisons(sides.old, sides.new, pairs):
-        old, new = total(comparison.old), total(comparison.new)
-        if comparison.is_recut:
-            # A fall proves nothing: the work may now run eagerly, at a break.
-            old, new = _only_flops(old), _only_flops(replace(new, flops=max(old.flops, new.flops)))
+        old, new = _across_cuts(comparison) if comparison.is_recut else (total(comparison.old), total(comparison.new))
         balance = Balance(old, new, sides.tolerance, across_versions=sides.borrowed)
         functions = {sides.new.compiles[part.index].function for part in comparison.new}
         own = [] if comparison.is_recut else [found for found in findings if found.function in functions]
@@ -47,8 +48,9 @@ def follow_the_cost(findings: list[Finding], sides: Sides, pairs: Sequence[tuple
             own = [_as_regression(it) if it.kind == SAVED_TENSORS and "more is" in it.title else it for it in own]
         if (cost := cost_finding(comparison, balance, sides.live)) is not None:
             own = _with_cost(cost, own, keeps_apart=sides.borrowed)
-        elif not (old.unknown or new.unknown):
-            own = _said_to_cost_nothing(own, balance)
+            own += _flops_behind(cost, comparison, balance, sides)
+        elif not comparison.is_partial:
+            own = _with_a_word_on_cost(own, balance)
         has_risen |= saves_more or balance.severity == "regression"
         findings = [*others, *own]
     if has_risen:  # Nothing is an improvement while time or memory rose.
@@ -65,8 +67,30 @@ def _pays_for_faster_loops(balance: Balance, own: list[Finding]) -> bool:
     return LOOP_ARITHMETIC in gains or (NOT_VECTORISED in gains and new <= 2 * old)
 
 
+def _across_cuts(comparison: Comparison) -> tuple[StoredCost, StoredCost]:
+    """The figures that other cuts cannot explain. A fall proves nothing: the work may now run eagerly, at a break."""
+    old, new = total(comparison.old), total(comparison.new)
+    before, after = _only_flops(old), _only_flops(replace(new, flops=max(old.flops, new.flops)))
+    # At most, the old graphs kept all that they made.
+    most = round(sum(max(part.weight, 1) * part.cost.peak_bytes for part in comparison.old))
+    given = max(part.cost.input_bytes for part in comparison.old)
+    is_joined = len(comparison.new) < len(comparison.old)
+    if is_joined and "peak_bytes" not in old.unknown and new.peak_bytes > _ROOM_FOR_BOTH_BRANCHES * (most + given):
+        return replace(before, peak_bytes=most), replace(after, peak_bytes=new.peak_bytes)
+    return before, after
+
+
 def _only_flops(cost: StoredCost) -> StoredCost:
     return StoredCost(flops=cost.flops, unknown={"flops": cost.unknown["flops"]} if "flops" in cost.unknown else {})
+
+
+def _flops_behind(cost: Finding, comparison: Comparison, balance: Balance, sides: Sides) -> list[Finding]:
+    """A rise in FLOPs that another figure outdid. It stands alone if a rule waives that figure."""
+    if cost.severity != "regression" or balance.headline is FLOPS or balance.moved.get(FLOPS) != 1 or balance.time < 1:
+        return []
+    alone = dataclasses.replace(balance, old=_only_flops(balance.old), new=_only_flops(balance.new))
+    found = cost_finding(comparison, alone, sides.live)
+    return [consequence(found)] if found else []
 
 
 def _saves_more(comparison: Comparison, balance: Balance, sides: Sides) -> bool:
@@ -140,12 +164,15 @@ def _with_figures(own: list[Finding], balance: Balance) -> list[Finding]:
     return [replace(found, details=(*found.details, line)) if found is first else found for found in own]
 
 
-def _said_to_cost_nothing(own: list[Finding], balance: Balance) -> list[Finding]:
-    """It is said only of an edit that has no other fault or merit."""
+def _with_a_word_on_cost(own: list[Finding], balance: Balance) -> list[Finding]:
+    """For an edit that moved no figure, and that has no other fault or merit."""
     shown = [found for found in own if not found.secondary]
     if not shown or any(found.severity != "change" for found in shown):
         return own
     first = min(shown, key=lambda found: found.kind not in GRAPH.kinds)
+    reasons = sorted(set().union(*balance.old.unknown.values(), *balance.new.unknown.values()))
     how = "the same" if balance.old == balance.new else "within the tolerance"
     line = f"it costs nothing: FLOPs, bytes moved and peak memory are {how}"
+    if reasons:
+        line = f"a part of the cost is unknown, and was not compared: {listed(reasons, 2)}"
     return [replace(found, details=(*found.details, line)) if found is first else found for found in own]

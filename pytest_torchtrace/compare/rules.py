@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
@@ -14,6 +14,8 @@ from pytest_torchtrace.facts.findings import Finding
 
 _ACTIONS = ("ignore", "change", "regression")
 _PREDICTED = "predicted-"
+# More FLOPs bring these with them. So a rule on FLOPs waives them too, and a rule on one of these leaves the FLOPs.
+_BROUGHT_BY_FLOPS = ("bytes-moved", "peak-memory", "launches", "collective-bytes")
 
 
 @dataclass(frozen=True)
@@ -69,16 +71,22 @@ def _rule(line: str) -> Rule:
 def apply_rules(findings: Iterable[Finding], rules: Sequence[Rule], root: Path) -> tuple[list[Finding], int]:
     """The findings that stand, and how many were ignored. The last rule that matches wins."""
     kept, ignored = [], 0
-    for found in findings:
-        action = next((rule.action for rule in reversed(rules) if rule.matches(found, root)), None)
+    ruled = [(it, next((rule.action for rule in reversed(rules) if rule.matches(it, root)), None)) for it in findings]
+    waived = (found for found, action in ruled if action in ("ignore", "change") and not found.secondary)
+    with_a_waived_figure = {found.function for found in waived if found.kind in _BROUGHT_BY_FLOPS}
+    for found, action in ruled:
         if action == "ignore":
             ignored += not found.secondary
-        elif action == "regression":
+        elif action == "regression" or (not action and _is_rise_in_flops(found, with_a_waived_figure)):
             kept.append(replace(found, severity="regression", secondary=False))
         else:
             kept.append(replace(found, severity="change") if action else found)
     # What only followed from an ignored finding goes with it.
     return ([] if ignored and all(found.secondary for found in kept) else kept), ignored
+
+
+def _is_rise_in_flops(found: Finding, functions: Collection[str]) -> bool:
+    return found.kind == "flops" and found.secondary and found.function in functions
 
 
 def parse_facts(words: Sequence[str]) -> tuple[str, ...]:

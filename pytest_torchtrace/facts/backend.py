@@ -21,6 +21,8 @@ class _Logged(msgspec.Struct):
     options: list[str] = []
     keywords: list[str] = []
     defaults: list[str] = []
+    enums: dict[str, str] = {}
+    has_autocast: bool = False
     callers: list[str] = []
     caller_files: list[str] = []
 
@@ -38,6 +40,15 @@ def keywords_of(compile: Compile) -> list[str]:
 def defaults_of(compile: Compile) -> list[str]:
     """The arguments that the call of the compiled function left at their defaults."""
     return compile.derive("defaults", lambda _: _logged(compile).defaults) or []
+
+
+def enums_of(compile: Compile) -> dict[str, str]:
+    """The members of enums that the compiled function was given, by argument."""
+    return compile.derive("enums", lambda _: _logged(compile).enums) or {}
+
+
+def has_autocast(compile: Compile) -> bool:
+    return bool(compile.derive("autocast", lambda _: _logged(compile).has_autocast))
 
 
 def callers_of(compile: Compile) -> list[str]:

@@ -11,9 +11,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pytest_torchtrace.facts.backend import defaults_of
+from pytest_torchtrace.facts.backend import defaults_of, enums_of, has_autocast
 from pytest_torchtrace.facts.cost.figures import Cost, LiveTensor, OpCost, combined
 from pytest_torchtrace.facts.cost.limits import COST_LIMITS
+from pytest_torchtrace.facts.cost.owners import owned_by_the_code
 from pytest_torchtrace.facts.cost.reading import cost_of, has_graph_to_cost, runs_of_compile
 from pytest_torchtrace.facts.fact import CompileFact, Live, Stored, SummaryFact
 from pytest_torchtrace.facts.findings import Finding, Kind
@@ -47,9 +48,12 @@ class StoredCost(Stored, frozen=True):
     # The rest is for a compile only. It tells what can be compared with what, and where a cost rose.
     runs: int = 1
     has_backward: bool = False
+    has_autocast: bool = False
     input_bytes: int = 0
     dynamic_sizes: tuple[int, ...] = ()
     defaults: tuple[str, ...] = ()  # The arguments whose values are the code's choice, and not the test's.
+    owned: tuple[str, ...] = ()  # The modules and tensors that are the code's too, as `self` is.
+    enums: dict[str, str] = {}  # By argument. Their guards are not stored.
     largest: dict[str, dict[str, int]] = {}  # By measure: the ops, or the tensors at the peak.
 
 
@@ -81,9 +85,12 @@ class CostFact(SummaryFact[StoredCost | None], CompileFact[StoredCost | None]):
             describe_cost(cost),
             runs=runs_of_compile(subject),
             has_backward=any(op.is_backward for op in cost.ops),
+            has_autocast=has_autocast(subject),
             input_bytes=cost.input_bytes + cost.parameter_bytes,
             dynamic_sizes=tuple(sorted(set(subject.symbols.values()))),
             defaults=tuple(defaults_of(subject)),
+            owned=tuple(owned_by_the_code(subject)),
+            enums=enums_of(subject),
             largest={measure: found for measure, found in largest.items() if found},
         )
 
