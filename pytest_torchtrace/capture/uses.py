@@ -129,7 +129,7 @@ def _choices(variables: Mapping[str, Any]) -> dict[str, object]:
     code = code_of(target)
     parameters = code.co_varnames[bound : code.co_argcount] if code else ()
     given = dict(zip(parameters, variables["args"], strict=False)) | variables["kwargs"]
-    enums = {name: str(value._name_) for name, value in given.items() if issubclass(type(value), enum.Enum)}
+    enums = {name: str(value.name) for name, value in given.items() if issubclass(type(value), enum.Enum)}
     return {"enums": enums, "has_autocast": any(map(torch.is_autocast_enabled, ("cpu", "cuda")))}
 
 
