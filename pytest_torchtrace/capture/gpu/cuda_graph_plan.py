@@ -66,7 +66,7 @@ class Planner:
             if reason := check_for_mutation(function, placeholders, lambda tensor: False):
                 position = positions[placeholders[index].name]
                 origin = getattr(self._inputs[position].meta.get("desc"), "idx", position)
-                refusals[position] = Obstacle(reason, mutated_input=origin)
+                refusals[position] = Obstacle(_with_place(reason, self._inputs[position]), mutated_input=origin)
         self._plan.pieces.append(refusals)
         return model
 
@@ -86,3 +86,10 @@ class Planner:
             else:
                 why = "cannot be captured"
             self._skip(f"{op.removesuffix('.default')} {why}. Found from:\n{(origin and origin.stack_trace) or ''}")
+
+
+def _with_place(reason: str, mutated: Any) -> str:
+    """Torch takes the line from the `copy_` that writes an input back. 2.16 has none after `index_put_`."""
+    in_place = (user for user in mutated.users if "_." in str(user.target) and user.args[:1] == (mutated,))
+    stack = next((user.stack_trace for user in in_place if user.stack_trace), None)
+    return reason if "Found from" in reason or not stack else f"{reason}. Found from:\n{stack}"
