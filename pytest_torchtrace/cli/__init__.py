@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 import traceback
 from collections.abc import Sequence
@@ -14,9 +13,6 @@ from pytest_torchtrace.cli.arguments import COULD_NOT_RUN, CommandError, parse
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0 for fine or the same, 1 for different, 2 if it could not run."""
     options = parse(argv)
-    # A log becomes very many objects that all stay alive, so looking for garbage as often as usual only costs time.
-    usual = gc.get_threshold()
-    gc.set_threshold(100_000)
     try:
         # Only the chosen command is loaded: `show` has no use for the snapshot and comparison code.
         status: int = import_module(f"{__name__}.{options.command}").run(options)
@@ -31,6 +27,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python's own status for a crash is 1, which a CI script would read as "different".
         traceback.print_exc()
         return COULD_NOT_RUN
-    finally:
-        gc.set_threshold(*usual)
     return status
