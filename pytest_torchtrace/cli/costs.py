@@ -17,22 +17,26 @@ _MOST_LINES = 5
 _COLUMNS = {"flops": "FLOPs", "bytes_moved": "moved", "peak_bytes": "at peak"}
 
 
-def print_costs(results: Sequence[Result], terminal: Terminal) -> None:
+def print_costs(results: Sequence[Result], cost: Cost, terminal: Terminal, *, verbose: bool) -> None:
+    """The totals of `results`. What is unknown, and the costliest lines, are those of `cost`."""
     figures = worth_showing(cost_of_run(results))
-    if any(figure.after is not None for figure in figures):
+    is_any_known = any(figure.after is not None for figure in figures)
+    reasons = sorted({reason for measure in MEASURES for reason in cost.unknown(measure)})
+    if is_any_known or reasons:
         terminal.line()
         terminal.line(("Cost", "bold"))
-        for figure in figures:
-            before = f", was {figure.was} ({figure.change})" if figure.compared and figure.ratio != 1 else ""
-            terminal.line(f"  {figure.name:<21}{figure.now}{before}")
+    for figure in figures if is_any_known else ():
+        before = f", was {figure.was} ({figure.change})" if figure.compared and figure.ratio != 1 else ""
+        terminal.line(f"  {figure.name:<21}{figure.now}{before}")
+    for reason in reasons[:_MOST_LINES]:
+        terminal.line((f"  unknown, since {reason}", "yellow"))
+    _print_costliest_lines(cost, terminal, verbose=verbose)
 
 
-def print_costliest_lines(cost: Cost, terminal: Terminal, *, verbose: bool) -> None:
+def _print_costliest_lines(cost: Cost, terminal: Terminal, *, verbose: bool) -> None:
     lines = [line for line in cost.by_line if line.flops or line.bytes_moved]
     if not lines:
         return
-    for reason in sorted({reason for measure in MEASURES for reason in cost.unknown(measure)})[:_MOST_LINES]:
-        terminal.line((f"  unknown, since {reason}", "yellow"))
     terminal.line()
     terminal.line(("Costliest lines", "bold"))
     terminal.line(("".join(f"{title:>10}" for title in _COLUMNS.values()), "dim"))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pytest_torchtrace.cli.arguments import DIFFERENT, FINE, CommandError
 from pytest_torchtrace.cli.common import overview_for_report, print_findings, publish
-from pytest_torchtrace.cli.costs import print_costliest_lines, print_costs
+from pytest_torchtrace.cli.costs import print_costs
 from pytest_torchtrace.cli.incomplete import allow_for_incomplete, describe, incomplete_compiles
 from pytest_torchtrace.cli.paths import Tests, tests_in
 from pytest_torchtrace.cli.refs import resolve_sides
@@ -41,9 +41,7 @@ def run(options: Namespace) -> int:
     if not options.json:
         _print(results, options, terminal)
         if any(result.findings for result in results):
-            print_costs(results, terminal)
-            if cost is not None:
-                print_costliest_lines(cost, terminal, verbose=bool(options.verbose))
+            print_costs(results, cost or Cost(), terminal, verbose=bool(options.verbose))
     publish(results, options, terminal)
     return DIFFERENT if any(result.status == "failed" for result in results) else FINE
 

@@ -12,7 +12,7 @@ import msgspec
 from pytest_torchtrace.cli import artifacts
 from pytest_torchtrace.cli.arguments import FINE, CommandError
 from pytest_torchtrace.cli.common import publish, read_trace, wants_report
-from pytest_torchtrace.cli.costs import print_costliest_lines, print_costs
+from pytest_torchtrace.cli.costs import print_costs
 from pytest_torchtrace.cli.paths import is_snapshot, tests_in
 from pytest_torchtrace.cli.terminal import Piece, Terminal
 from pytest_torchtrace.facts.cost.reading import has_graph_to_cost, printed_size
@@ -50,8 +50,7 @@ def run(options: Namespace) -> int:
     if not options.json:
         _Summary(arrange(results, Path.cwd(), "show"), terminal, bool(options.verbose)).print(len(trace.records))
         if is_costed:
-            print_costs(results, terminal)
-            print_costliest_lines(trace.cost, terminal, verbose=bool(options.verbose))
+            print_costs(results, trace.cost, terminal, verbose=bool(options.verbose))
         else:
             terminal.line()
             terminal.line(("Cost", "bold"), ": the log's graphs are large, so only -v works it out")

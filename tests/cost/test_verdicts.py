@@ -21,6 +21,7 @@ from pytest_torchtrace.facts.cost.weighing import Balance
 from pytest_torchtrace.records.log_writer import write_log
 from pytest_torchtrace.snapshot.build import build
 from pytest_torchtrace.snapshot.versions import CURRENT
+from pytest_torchtrace.trace.work import COST_RECORDS
 from tests.plugin.reading import failures
 
 CASES = Path(__file__).parent / "cases"
@@ -241,6 +242,12 @@ def test_show_and_diff_give_the_costs_and_the_costliest_lines(tmp_path, capsys):
     assert main(["diff", old, new, "--fail-on=regression"]) == 1
     assert re.search(r"FLOPs +8.2 K, was 4.1 K \(2x\)(?s:.*)Costliest lines", capsys.readouterr().out)
     assert main(["diff", old, new, "--fail-on=regression", "--tolerance=150%"]) == 0
+
+
+def test_show_says_why_a_log_has_no_cost_under_the_heading_of_costs(tmp_path, capsys):
+    printed_only = [it for it in traced(ONE).records if it.name not in COST_RECORDS and not it.name.startswith("aot_")]
+    assert main(["show", str(write_log(printed_only, tmp_path / "plain"))]) == 0
+    assert capsys.readouterr().out.endswith("\n\nCost\n  unknown, since the graph has no ATen form in the log\n")
 
 
 FIGURES = st.builds(StoredCost, **dict.fromkeys(QUANTITIES, st.integers(0, 10**6)))
