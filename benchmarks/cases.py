@@ -125,8 +125,10 @@ def costing(settings: Settings) -> Iterator[Row]:
     samples = settings.folder / "costing.samples"
     for backend in ("inductor", "aot_eager", "eager"):
         folder, shares = _training_project(settings, backend), []
+        # One full collection is 2% of the run, and its samples count for whichever frame happens to set it off.
+        env = {"BENCHMARK_BACKEND": backend, "BENCHMARK_NO_GC": 1}
         for _ in range(settings.count(3)):
-            pytest(folder, "--torchtrace", env={"BENCHMARK_BACKEND": backend}, under=profiles.sampler(samples))
+            pytest(folder, "--torchtrace", env=env, under=profiles.sampler(samples))
             shares.append(dict(profiles.shares(samples))[profiles.COSTS])
         added = [share / (1 - share) for share in shares]
         middle = statistics.median(added)

@@ -64,6 +64,8 @@ def shares(samples: Path) -> Iterator[tuple[str, float]]:
 
 def _is_costing(frames: list[str]) -> bool:
     """What costing imports and what it has torch do count too."""
+    if any(frame.startswith("guards_of (") for frame in frames):
+        return False  # Parsed once and for several facts, of which the cost is only the first to ask.
     imports = [index for index, frame in enumerate(frames) if re.match(r"<module> \(.*/pytest_torchtrace/", frame)]
     frames = frames[max(imports, default=0) :]  # Another of our modules is not costing's for being imported by it.
     if any(_COSTING.match(frame) and not _AROUND_TORCH.match(frame) for frame in frames):

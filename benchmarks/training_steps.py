@@ -1,5 +1,6 @@
 """Three tiny transformers training steps. The benchmark copies this file into a project of its own."""
 
+import gc
 import os
 
 import pytest
@@ -7,6 +8,8 @@ import torch
 import transformers
 
 BACKEND = os.environ.get("BENCHMARK_BACKEND", "inductor")
+if os.environ.get("BENCHMARK_NO_GC"):
+    gc.disable()
 SIZES = {"vocab_size": 128, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 MODELS = {
     "llama": lambda: transformers.LlamaForCausalLM(
