@@ -27,6 +27,7 @@ from pytest_torchtrace.facts.cost.figures import Cost
 from pytest_torchtrace.facts.cost.quantities import Tolerance
 from pytest_torchtrace.facts.findings import Finding, failing, plural
 from pytest_torchtrace.report.results import Result
+from pytest_torchtrace.snapshot.build import has_compiled
 from pytest_torchtrace.snapshot.versions import shared_versions
 
 _MOST_TESTS = 10
@@ -89,7 +90,7 @@ def _result(name: str, old: Side, new: Side, options: Namespace) -> Result:
     if (
         old.trace
         and new.trace
-        and not any(side.trace.frames or side.trace.kernels for side in (old, new) if side.trace)
+        and not any(it.frames or it.kernels or has_compiled(it) for it in (old.trace, new.trace))
     ):
         notices.append(f"{name}: neither log has a compile, so there was nothing to compare")
     if old.trace and new.trace and (old.predicted is None) != (new.predicted is None):

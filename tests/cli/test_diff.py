@@ -1,8 +1,11 @@
 import shutil
 
 import pytest
+import torch
 
+import pytest_torchtrace
 from pytest_torchtrace.facts.views import Trace
+from pytest_torchtrace.records.log_writer import write_log
 from pytest_torchtrace.snapshot import file_format
 from pytest_torchtrace.snapshot.build import build
 from tests.cli import logs
@@ -28,6 +31,18 @@ def test_every_kind_of_log_diffs_clean_against_itself(command, sample_logs, name
     run = command("diff", sample_logs / name, sample_logs / name)
     assert (run.status, run.out) == (0, "torchtrace: no differences\n")
     assert ("nothing to compare" in run.err) == (name == "export.log")
+
+
+def test_logs_with_only_an_export_are_compared_and_do_not_say_otherwise(command, tmp_path):
+    def exported(module, name):
+        with pytest_torchtrace.capture() as trace:
+            torch.export.export(module, (torch.ones(2),), strict=False)
+        return write_log(trace.records, tmp_path / name)
+
+    run = command("diff", exported(torch.nn.ReLU(), "old"), exported(torch.nn.Tanh(), "new"))
+    assert run.status == 1
+    assert "ReLU.forward is no longer exported" in run.out
+    assert "nothing to compare" not in run.err
 
 
 def test_it_prints_the_plugins_message_and_writes_the_reports(command, tmp_path):
