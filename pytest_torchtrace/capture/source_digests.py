@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import linecache
-import os
 import re
 from functools import lru_cache
 
@@ -12,14 +11,13 @@ from pytest_torchtrace.capture.emit import emit
 from pytest_torchtrace.records import names
 from pytest_torchtrace.trace.places import is_framework
 
-_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _FILE = re.compile(r"^ *# File: (.+?):\d+", re.MULTILINE)
 
 
 def log_files_of_graph(text: str, callers: list[str]) -> None:
     """`callers` has the files on the stack, innermost first. The first of the user's is where the inputs come from."""
     files = {file for file in _FILE.findall(text) if not is_framework(file)}
-    files.update([file for file in callers if not is_framework(file) and not file.startswith(_OURS)][:1])
+    files.update([file for file in callers if not is_framework(file)][:1])
     emit(names.SOURCE_DIGESTS, sorted(_digest("".join(linecache.getlines(file))) for file in files))
 
 

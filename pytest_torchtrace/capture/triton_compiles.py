@@ -21,7 +21,7 @@ from pytest_torchtrace.facts.kernels.triton_builds import BUILD, Build
 from pytest_torchtrace.facts.kernels.triton_ir import STAGES
 from pytest_torchtrace.trace.places import Place, is_framework
 
-_NOT_THE_CALLER = re.compile(r"[/\\](pytest_torchtrace[/\\](capture|plugin)|_pytest|pluggy)[/\\]")
+_NOT_THE_CALLER = re.compile(r"[/\\](_pytest|pluggy)[/\\]")
 
 
 def describe(

@@ -20,6 +20,8 @@ _TORCH = re.compile(
     r"nn/parallel|nn/utils|nn/attention|ao/nn|fx/experimental)/|^(_ops|_tensor|_compile|nn/functional|utils/_\w+)\.py$"
 )
 _PYTHON = re.compile(r"^<frozen |^<eval_with_key>|(^|/)[Ll]ib/(python3\.\d+t?/)(?!site-packages|dist-packages)")
+# The parts of this package that can be on a test's stack. Installed as editable, they are not in site-packages.
+_PLUGIN = re.compile(r"(^|/)pytest_torchtrace/(capture|plugin)/")
 _CODE = re.compile(r"""(?:[^#'"]+|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|['"])*""")
 _IN_COMMENT = re.compile(r"(?:^|# )((?:(?!# ).)+?):(\d+) in ([^\s()]+)")
 _FRAME = re.compile(r'File "(.+)", line (\d+), in (.+)(?:\n {4}(?!File ")(.*))?')
@@ -40,9 +42,9 @@ class Place(msgspec.Struct, frozen=True, omit_defaults=True):
 
 @lru_cache(maxsize=4096)
 def is_framework(file: str) -> bool:
-    """Whether the file belongs to torch or to Python itself."""
+    """Whether the file belongs to torch, to Python itself or to this plugin."""
     file = file.replace("\\", "/")
-    return bool(_TORCH.search(file) or _PYTHON.search(file))
+    return bool(_TORCH.search(file) or _PYTHON.search(file) or _PLUGIN.search(file))
 
 
 def is_installed(file: str) -> bool:
@@ -50,7 +52,7 @@ def is_installed(file: str) -> bool:
 
 
 def innermost_user_place(stack: Iterable[Place]) -> Place | None:
-    """The last frame outside torch and Python, of a stack that starts with the outermost."""
+    """The last frame outside torch, Python and the plugin, of a stack that starts with the outermost."""
     return next((place for place in reversed(list(stack)) if not is_framework(place.file)), None)
 
 

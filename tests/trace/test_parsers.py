@@ -180,9 +180,11 @@ def test_noise_is_removed():
         ("/usr/lib/python3.12/logging/__init__.py", True),
         ("/v/lib/python3.11/site-packages/transformers/modeling.py", False),
         ("/src/my_torch/nn/model.py", False),
+        ("/src/pytest_torchtrace/plugin/seeds.py", True),
+        ("/src/pytest_torchtrace/tests/test_model.py", False),
     ],
 )
-def test_torchs_and_pythons_files_are_not_the_users(file, expected):
+def test_files_of_torch_python_and_the_plugin_are_not_the_users(file, expected):
     assert is_framework(file) is expected
 
 
