@@ -49,17 +49,21 @@ def without_identities(text: str) -> str:
     return text
 
 
-def _address(match: re.Match[str]) -> str:
+def _address(match: re.Match[str], in_code: bool = True) -> str:
     """Away from the places where torch puts one, a number must look just like an address: most are constants."""
     place, number = match[1] or "", int(match[2])
-    is_round = number % 2**20 == 0 or number % 10**4 == 0
-    is_address = number % 8 == 0 and not is_round and (place or 2**46 <= number < 2**48)
+    is_in_heap = 2**46 <= number < 2**48
+    # One address in 625 ends in four zeros, so it takes more to make a constant where addresses are likely.
+    zeros = 8 if is_in_heap and (place or not in_code) else 4
+    is_round = number % 2**20 == 0 or number % 10**zeros == 0
+    is_address = number % 8 == 0 and not is_round and (place or is_in_heap)
     return f"{place}<address>" if is_address else match[0]
 
 
 def without_noise(text: str) -> str:
     """Also drops line numbers, times and hashes. For prose, and for artifacts whose form we do not know."""
     text = without_identities(_QUOTED_FILE.sub(r"\1<path>/", text))
+    text = _DECIMAL.sub(lambda match: _address(match, in_code=False), text)
     for pattern, replacement in _CIRCUMSTANCES:
         text = pattern.sub(replacement, text)
     return text

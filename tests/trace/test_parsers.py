@@ -164,6 +164,16 @@ def test_a_users_constants_are_no_noise(code):
     assert without_identities(code) == code
 
 
+def test_an_address_that_ends_in_zeros_is_noise():
+    assert without_noise("the object (140182819710000)") == "the object (<address>)"
+    assert without_identities("G['___unnamed_scope_140182819710000_c0']") == "G['___unnamed_scope_<address>']"
+
+
+@pytest.mark.parametrize("code", ["x + 140182819710000", "x[100000000000000]", "x[10000010000]"])
+def test_a_round_constant_is_no_address(code):
+    assert without_identities(code) == code
+
+
 def test_noise_is_removed():
     def text(thing, path, line):
         return without_noise(f'{thing} ({id(thing)}) in File "{path}/m.py", line {line}: took {line}.5 ms')
