@@ -74,7 +74,7 @@ def _compare(
         return _compare_data(subject, _unnamed(was), _unnamed(now), rel)
     before, after = _as_facts(subject, old), _as_facts(subject, new.entry)
     sides = Sides(Section(compiles=(before,)), Section(compiles=(after,)), None, {it: STORED[it] for it in versions})
-    return list(compare_compile(before, after, new.compile, sides))
+    return list(compare_compile(before, after, new.compile, sides, new.places))
 
 
 def _as_facts(subject: str, entry: ArtifactEntry) -> CompileFacts:

@@ -13,6 +13,7 @@ from pytest_torchtrace.facts.catalog import COMPILE_FACTS
 from pytest_torchtrace.facts.fact import CompileFacts, Pair, Sides
 from pytest_torchtrace.facts.findings import Finding
 from pytest_torchtrace.trace.compiles import Compile
+from pytest_torchtrace.trace.places import Place
 
 _MOST_CANDIDATES = 32
 
@@ -56,11 +57,13 @@ def _likeness(one: list[str], other: list[str]) -> float:
     return Indel.normalized_similarity(one, other)
 
 
-def compare_compile(old: CompileFacts, new: CompileFacts, live: Compile | None, sides: Sides) -> Iterator[Finding]:
+def compare_compile(
+    old: CompileFacts, new: CompileFacts, live: Compile | None, sides: Sides, places: Sequence[Place | None] = ()
+) -> Iterator[Finding]:
     if old == new:
         return
     keywords = {name for fact in COMPILE_FACTS for name in fact.given_by_keyword(live)} if live else set()
-    pair = Pair(in_new_names(old, new, keywords), new, live, sides)
+    pair = Pair(in_new_names(old, new, keywords), new, live, sides, places)
     facts = [
         it for it in COMPILE_FACTS if it.name in sides.facts.keys() - old.unmeasured.keys() - new.unmeasured.keys()
     ]

@@ -166,6 +166,7 @@ class Pair:
     new: CompileFacts
     live: Compile | None
     sides: Sides
+    places: Sequence[Place | None] = ()  # Of each line of a pinned graph, which need not be Dynamo's.
 
     @property
     def function(self) -> str:

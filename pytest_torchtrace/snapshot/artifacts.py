@@ -90,7 +90,7 @@ def canonical_artifact(record: Record, compile: Compile | None, form: Form) -> C
         return entry("json", {key: record.fields.get(key) for key in _STABLE_METRICS})
     if re.match(r"\s*class \S+\(torch\.nn\.Module\):", text):
         graph = canonical_graph(parse_graph(text), compile)
-        return entry("graph", graph.text, graph.places)
+        return entry("graph", graph.text, [compile.current_place(it) for it in graph.places] if compile else ())
     content: Any = without_noise(text)
     if record.fields.get("encoding") == "json" or text.lstrip().startswith(("{", "[")):
         with suppress(ValueError):  # Torch calls some plain text JSON.

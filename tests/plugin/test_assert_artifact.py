@@ -173,3 +173,29 @@ def test_a_backends_own_kind_keeps_its_metadata_and_torchs_lose_their_counters(p
     project.edit("test_a.py", "xx", "y")
     project.edit("test_a.py", '"tiles": 3', '"tiles": 4')
     assert "root['metadata']['tiles'] is 4, was 3" in only_failure(project.run())
+
+
+@pytest.mark.parametrize("name", ["dynamo_output_graph", "aot_inference_graph"])
+def test_a_change_in_a_pinned_graph_is_shown_at_its_own_line(project, name):
+    project.write(
+        "test_a.py",
+        f"""
+        import torch
+
+        def step(x, w):
+            y = torch.nn.functional.linear(x, w)
+            y = y.sin()
+            y = y * 2
+            y = y.exp()
+            return y.tanh()
+
+        def test_a(assert_artifact):
+            torch.compile(step, backend="aot_eager")(torch.ones(2, 2), torch.ones(2, 2))
+            assert_artifact({name!r})
+        """,
+    )
+    project.run("--snapshot-update").assert_outcomes(passed=1)
+    project.edit("test_a.py", "y.sin()", "y.cos()")
+    message = only_failure(project.run())
+    assert "graph gains cos; loses sin" in message
+    assert "y = y.cos()" in message

@@ -56,7 +56,7 @@ class GraphFact(CompileFact[str]):
         return canonical_graph_of(compile).text
 
     def compare(self, old: str, new: str, pair: Pair) -> list[Finding]:
-        places = canonical_graph_of(pair.live).places if pair.live else ()
+        places = pair.places or (canonical_graph_of(pair.live).places if pair.live else ())
         return compare_graphs(
             old, new, pair.function, places, note=pair.sides.cost_note, unedited=is_unedited(pair.sides)
         )
