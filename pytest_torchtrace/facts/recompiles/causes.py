@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from pytest_torchtrace.facts.guards.reading import guards_of
 from pytest_torchtrace.facts.recompiles.checks import Check, parse_check, with_locals
 from pytest_torchtrace.facts.recompiles.evidence import Evidence, first_difference
-from pytest_torchtrace.facts.recompiles.explanations import CauseKind, explain
+from pytest_torchtrace.facts.recompiles.explanations import Cause as Cause
+from pytest_torchtrace.facts.recompiles.explanations import explain
 from pytest_torchtrace.facts.recompiles.reasons import Reason, bare_check, parse_reasons
 from pytest_torchtrace.trace.compiles import Compile, per_compile
 from pytest_torchtrace.trace.places import Place, innermost_user_place, is_framework
@@ -18,26 +19,6 @@ _GLOBAL_FORMS = ("state", "modes", "ambient")
 _SUBJECTS = {**dict.fromkeys(_GLOBAL_FORMS, "global state"), "backend": "backend", "marking": "an input"}
 # Each comparison reads all the guards of a compile. torch's own default keeps 8 compiles of a frame.
 _NEIGHBOURS = 8
-
-
-@dataclass(frozen=True)
-class Cause:
-    """The guard whose failure led to a recompile."""
-
-    kind: CauseKind
-    source: str  # What was guarded, as the user writes it, such as `self.layers[0].weight`.
-    old: str | None  # None where the trace does not have the value.
-    new: str | None
-    detail: str  # What changed. It holds no name of a local, address, line or compile id.
-    place: Place | None  # The line that made the guard.
-    inferred: bool = False  # torch logged no reason, so this comes from the guards of the two compiles.
-    variant: str = ""  # Tells apart the causes of one kind that need different fixes.
-    index: int | None = None  # The dimension, for a shape or a stride.
-    guard: str = ""  # The failed condition in full, where `detail` has to leave names out.
-
-    def __str__(self) -> str:
-        notes = [self.guard, "inferred from the guards" if self.inferred else ""]
-        return f"{self.source}: {self.detail}" + "".join(f" ({note})" for note in notes if note)
 
 
 @per_compile
@@ -144,15 +125,11 @@ def _cause(check: Check, old: Evidence, new: Evidence, *, place: Place | None = 
     places = (named.full_path(guard.place) for guard in guards if guard.place)
     place = found.place or place or next((at for at in places if not is_framework(at.file)), None)
     place = place or new.compile.place or named.place
-    cause = Cause(
-        kind=found.kind,
+    cause = replace(
+        found,
         source=named.readable(with_locals(source)) if source else _SUBJECTS.get(check.form, "unknown"),
-        old=found.old,
-        new=found.new,
-        detail=found.detail,
         place=place,
         inferred=inferred,
-        variant=found.variant,
         index=check.index,
         guard=found.guard and named.readable(with_locals(found.guard)),
     )

@@ -46,18 +46,27 @@ _WIDEST = 80
 
 
 @dataclass(frozen=True)
-class Explanation:
+class Cause:
+    """The guard whose failure led to a recompile."""
+
     kind: CauseKind
-    variant: str
-    detail: str
-    old: str | None = None
-    new: str | None = None
-    source: str = ""  # Where the user thinks of another source than the one that torch checked.
-    place: Place | None = None
-    guard: str = ""
+    source: str  # What was guarded, as the user writes it, such as `self.layers[0].weight`.
+    old: str | None  # None where the trace does not have the value.
+    new: str | None
+    detail: str  # What changed. It holds no name of a local, address, line or compile id.
+    place: Place | None  # The line that made the guard.
+    inferred: bool = False  # torch logged no reason, so this comes from the guards of the two compiles.
+    variant: str = ""  # Tells apart the causes of one kind that need different fixes.
+    index: int | None = None  # The dimension, for a shape or a stride.
+    guard: str = ""  # The failed condition in full, where `detail` has to leave names out.
+
+    def __str__(self) -> str:
+        notes = [self.guard, "inferred from the guards" if self.inferred else ""]
+        return f"{self.source}: {self.detail}" + "".join(f" ({note})" for note in notes if note)
 
 
-def explain(check: Check, old: Evidence, new: Evidence) -> Explanation:
+def explain(check: Check, old: Evidence, new: Evidence) -> Cause:
+    """It has a source or a place only where that is another than the one that torch checked."""
     if number := _FLOAT.fullmatch(check.source):  # torch 2.9 checks a dynamic float through a tensor.
         return replace(explain(replace(check, source=number[1]), old, new), source=number[1])
     if check.form in _PRESENCE:
@@ -73,13 +82,17 @@ def explain(check: Check, old: Evidence, new: Evidence) -> Explanation:
     return found
 
 
-def _changed(kind: CauseKind, variant: str, what: str, old: str | None, new: str | None) -> Explanation:
+def _because(kind: CauseKind, variant: str, detail: str, old: str | None = None, new: str | None = None) -> Cause:
+    return Cause(kind, "", old, new, detail, None, variant=variant)
+
+
+def _changed(kind: CauseKind, variant: str, what: str, old: str | None, new: str | None) -> Cause:
     was, then = old and _short(old), new and _short(new)
     if was is None or was == then:
         detail = f"{what} changed" if was == then else f"{what} changed to {then}"
     else:
         detail = f"{what} was {was}, then {'changed' if then is None else then}"
-    return Explanation(kind, variant, detail, old, new)
+    return _because(kind, variant, detail, old, new)
 
 
 def _short(text: str, width: int = _WIDEST) -> str:
@@ -87,7 +100,7 @@ def _short(text: str, width: int = _WIDEST) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
-def _size(check: Check, old: Evidence, new: Evidence) -> Explanation:
+def _size(check: Check, old: Evidence, new: Evidence) -> Cause:
     dimension = f"{check.source}.size()[{check.index}]"
     found = _changed("shape", "size", f"size at index {check.index}", check.old, check.new)
     if "Guard failed on a parameter" in check.text or old.type_of(check.source) == "Parameter":
@@ -97,7 +110,7 @@ def _size(check: Check, old: Evidence, new: Evidence) -> Explanation:
     return replace(found, variant="size-one") if {check.old, check.new} & {"0", "1"} else found
 
 
-def _dimension(check: Check, old: Evidence, new: Evidence) -> Explanation:
+def _dimension(check: Check, old: Evidence, new: Evidence) -> Cause:
     """A condition on a dynamic size or stride."""
 
     def passed(evidence: Evidence) -> str | None:
@@ -121,7 +134,7 @@ def _dimension(check: Check, old: Evidence, new: Evidence) -> Explanation:
     return replace(found, detail=_short(detail, 2 * _WIDEST), guard=check.text if "other" in condition else "")
 
 
-def _condition(check: Check, old: Evidence, new: Evidence) -> Explanation:
+def _condition(check: Check, old: Evidence, new: Evidence) -> Cause:
     """A condition on a Python number that Dynamo had made dynamic."""
     before, after = _value_in(old, check.source), _value_in(new, check.source)
     found = _changed("value", "number-condition", "value", before, after)
@@ -129,14 +142,14 @@ def _condition(check: Check, old: Evidence, new: Evidence) -> Explanation:
     return replace(found, detail=detail, guard=check.text if len(set(variables(check.text))) > 1 else "")
 
 
-def _marking(check: Check, old: Evidence, new: Evidence) -> Explanation:
+def _marking(check: Check, old: Evidence, new: Evidence) -> Cause:
     # From torch 2.13 the reason does not name the tensor.
     sources = [check.source, *(dropped.source for dropped in old.added_to(new, "marking"))]
     source = next(filter(None, sources), "")
-    return Explanation("shape", "marking", "its dimensions are marked differently", source=source)
+    return replace(_because("shape", "marking", "its dimensions are marked differently"), source=source)
 
 
-def _dispatch(check: Check, old: Evidence, new: Evidence) -> Explanation:
+def _dispatch(check: Check, old: Evidence, new: Evidence) -> Cause:
     before, after = _DEVICES.search(check.old or ""), _DEVICES.search(check.new or "")
     if before and after and before[0] != after[0]:
         return _changed("device", "device", "device", before[0].lower(), after[0].lower())
@@ -154,12 +167,12 @@ def _on(value: bool) -> str:
     return "on" if value else "off"
 
 
-def _dtype(check: Check, old: Evidence, new: Evidence) -> Explanation:
+def _dtype(check: Check, old: Evidence, new: Evidence) -> Cause:
     before, after = (name and _DTYPES.get(name, name.lower().removeprefix("torch.")) for name in (check.old, check.new))
     return _changed("dtype", "dtype", "dtype", before, after)
 
 
-def _requires_grad(check: Check, old: Evidence, new: Evidence) -> Explanation:
+def _requires_grad(check: Check, old: Evidence, new: Evidence) -> Cause:
     before = check.old in ("1", "True", "true")
     return _changed("requires_grad", "requires_grad", "requires_grad", str(before), str(not before))
 
@@ -176,7 +189,7 @@ def _value_in(evidence: Evidence, source: str) -> str | None:
     return "nan" if any("_isnan(" in text for text in texts) else evidence.value_of(source, "value")
 
 
-def _value(check: Check, old: Evidence, new: Evidence) -> Explanation:
+def _value(check: Check, old: Evidence, new: Evidence) -> Cause:
     before = {"nan": "nan", "not-none": "not None"}.get(check.form, check.old) or _value_in(old, check.source)
     after = {"not-none": "None", "not-nan": "nan"}.get(check.form) or _value_in(new, check.source)
     if before and _SET.fullmatch(before):
@@ -207,7 +220,7 @@ def _sorted_set(text: str) -> str:
     return "{" + ", ".join(sorted(items)) + "}"
 
 
-def _length(check: Check, old: Evidence, new: Evidence) -> Explanation:
+def _length(check: Check, old: Evidence, new: Evidence) -> Cause:
     is_empty = any(guard.code.startswith(f"not {guard.raw_source}") for guard in new.guards_on(check.source))
     after = new.value_of(check.source, "length") or ("0" if is_empty else new.size_of(check.source))
     if members := _MEMBERS.fullmatch(check.source):
@@ -220,7 +233,7 @@ def _length(check: Check, old: Evidence, new: Evidence) -> Explanation:
     return _changed("length", "length", "length", check.old or "0", after)
 
 
-def _key(check: Check, old: Evidence, new: Evidence) -> Explanation:
+def _key(check: Check, old: Evidence, new: Evidence) -> Cause:
     what = "the set of keys" if check.index is None else f"key {check.index}"
     return _changed("keys", "keys", what, check.old, new.value_of(check.source, check.form, check.index))
 
@@ -237,7 +250,7 @@ def _missing_attribute(check: Check, old: Evidence, new: Evidence) -> Check:
     return check
 
 
-def _presence(check: Check) -> Explanation:
+def _presence(check: Check) -> Cause:
     state, _, thing = check.form.partition("-")
     source = check.source
     if source.endswith(".__dict__"):
@@ -252,24 +265,20 @@ def _type_before(check: Check, old: Evidence) -> str | None:
     return "NoneType" if (check.form, check.old) == ("value", "None") else old.type_of(check.source)
 
 
-def _type(check: Check, old: Evidence, new: Evidence) -> Explanation:
+def _type(check: Check, old: Evidence, new: Evidence) -> Cause:
     before = _type_before(check, old) or ("Tensor" if "expected type of" in check.text else None)
     after = (check.form == "type" and check.new) or new.type_of(check.source)
     before, after = (name and name.rpartition(".")[2] for name in (before, after))
     if before and before == after:
-        return Explanation("type", "new-class", f"its class {before} was defined again", before, after)
+        return _because("type", "new-class", f"its class {before} was defined again", before, after)
     is_optional = "NoneType" in (before, after) and bool({before, after} & {"Tensor", "Parameter"})
     return _changed("type", "optional-tensor" if is_optional else "type", "type", before, after)
 
 
-def _is_module(check: Check, old: Evidence) -> bool:
-    return any(guard.inline_candidate for guard in old.guards_on(check.source))
-
-
-def _identity(check: Check, old: Evidence, new: Evidence) -> Explanation:
+def _identity(check: Check, old: Evidence, new: Evidence) -> Cause:
     source = check.source.removesuffix(".__code__")
     before, after = old.type_of(source), new.type_of(source)
-    if _is_module(check, old):
+    if any(guard.inline_candidate for guard in old.guards_on(check.source)):
         variant, noun = "module", "module"
     elif source != check.source or before in ("function", "builtin_function_or_method", "method"):
         variant, noun = "function", "function"
@@ -277,14 +286,15 @@ def _identity(check: Check, old: Evidence, new: Evidence) -> Explanation:
         variant, noun = "static-tensor", "tensor"
     else:
         variant, noun = "identity", "object"
-    return Explanation("identity", variant, f"a different {noun} fails its ID_MATCH guard", before, after, source)
+    found = _because("identity", variant, f"a different {noun} fails its ID_MATCH guard", before, after)
+    return replace(found, source=source)
 
 
-def _aliasing(check: Check, old: Evidence, new: Evidence) -> Explanation:
+def _aliasing(check: Check, old: Evidence, new: Evidence) -> Cause:
     states = ["the same object as another input", "a separate object"]
     before, after = states if check.form == "same-object" else states[::-1]
     other = f"{check.source} is {'not ' * (check.form != 'same-object')}{check.subject}" if check.subject else ""
-    return Explanation("identity", "aliasing", f"was {before}, then {after}", before, after, guard=other)
+    return replace(_because("identity", "aliasing", f"was {before}, then {after}", before, after), guard=other)
 
 
 def _setting(state: Mapping[str, Any], name: str) -> str | None:
@@ -298,10 +308,10 @@ def _setting(state: Mapping[str, Any], name: str) -> str | None:
     return None if value is None else _on(value) if isinstance(value, bool) else str(value)
 
 
-def _state(check: Check, old: Evidence, new: Evidence) -> Explanation:
+def _state(check: Check, old: Evidence, new: Evidence) -> Cause:
     names = list(dict.fromkeys("autocast" if n.startswith("autocast") else n for n in check.subject.split()))
     if not names:
-        return Explanation("global_state", "setting", "a setting of torch changed")
+        return _because("global_state", "setting", "a setting of torch changed")
     kind: CauseKind = "grad_mode" if names[0] == "grad_mode" else "global_state"
     variant = names[0] if names[0] in ("grad_mode", "autocast") else "setting"
     changes = [
@@ -313,20 +323,20 @@ def _state(check: Check, old: Evidence, new: Evidence) -> Explanation:
     return replace(changes[0], detail="; ".join(phrases))
 
 
-def _backend(check: Check, old: Evidence, new: Evidence) -> Explanation:
+def _backend(check: Check, old: Evidence, new: Evidence) -> Cause:
     before, after = (
         name and re.sub(r" defined at .*|^_TorchCompileWrapper", "", name) for name in (check.old, check.new)
     )
-    return Explanation("backend", "backend", "torch.compile was given another backend or other options", before, after)
+    return _because("backend", "backend", "torch.compile was given another backend or other options", before, after)
 
 
-def _unknown(check: Check, old: Evidence, new: Evidence) -> Explanation:
+def _unknown(check: Check, old: Evidence, new: Evidence) -> Cause:
     if not check.text:
-        return Explanation("unknown", "", "torch logged no reason, and the guards show none")
-    return Explanation("unknown", "", f"a guard failed: {_short(check.text, 2 * _WIDEST)}")
+        return _because("unknown", "", "torch logged no reason, and the guards show none")
+    return _because("unknown", "", f"a guard failed: {_short(check.text, 2 * _WIDEST)}")
 
 
-_EXPLAINERS: dict[str, Callable[[Check, Evidence, Evidence], Explanation]] = {
+_EXPLAINERS: dict[str, Callable[[Check, Evidence, Evidence], Cause]] = {
     "size": _size,
     "dimension": _dimension,
     "rank": lambda check, *_: _changed("shape", "rank", "the number of dimensions", check.old, check.new),
@@ -351,7 +361,7 @@ _EXPLAINERS: dict[str, Callable[[Check, Evidence, Evidence], Explanation]] = {
     "same-object": _aliasing,
     "duplicates": _aliasing,
     "state": _state,
-    "modes": lambda *_: Explanation("global_state", "setting", "the default device or a torch function mode changed"),
-    "ambient": lambda check, *_: Explanation("global_state", "setting", f"{check.subject} changed"),
+    "modes": lambda *_: _because("global_state", "setting", "the default device or a torch function mode changed"),
+    "ambient": lambda check, *_: _because("global_state", "setting", f"{check.subject} changed"),
     "backend": _backend,
 }
