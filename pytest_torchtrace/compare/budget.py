@@ -11,7 +11,7 @@ import msgspec
 from pytest_torchtrace.compare.limits import TARGET, Budget, sized
 from pytest_torchtrace.facts.catalog import LIMITS
 from pytest_torchtrace.facts.fact import require_measurable
-from pytest_torchtrace.facts.findings import Finding, Kind
+from pytest_torchtrace.facts.findings import Finding, Kind, merged_over_ranks
 from pytest_torchtrace.facts.limits import Event, Measure, Scope, Unmeasured
 from pytest_torchtrace.facts.scopes import has_kernels, scopes_of, scopes_of_runs, why_nothing_compiled
 from pytest_torchtrace.trace.trace import Trace
@@ -43,7 +43,7 @@ def check_budget(budget: Budget, trace: Trace, *, must_measure: bool, since: int
             for rank, scope in (scopes_of_runs(scopes) if LIMITS[name][0].on_runs else scopes).items()
             for finding in _check(name, limit, scope, is_default)
         ]
-        findings += _merge_ranks(found)
+        findings += merged_over_ranks(found)
         is_on_kernels = LIMITS[name][0].on_kernels and any(has_kernels(scope) for scope in scopes.values())
         if is_blind and not (found or is_default or is_on_kernels or LIMITS[name][0].on_runs):
             blind.append(f"{name}={limit}")
@@ -94,11 +94,3 @@ def _listed(events: Sequence[Event]) -> tuple[str, ...]:
         for event in events
     )
     return tuple(text if count == 1 else f"{text} ({count:,} times)" for text, count in counts.items())
-
-
-def _merge_ranks(findings: Sequence[Finding]) -> list[Finding]:
-    ranks: dict[Finding, tuple[int, ...]] = {}
-    for finding in findings:
-        key = msgspec.structs.replace(finding, ranks=())
-        ranks[key] = ranks.get(key, ()) + finding.ranks
-    return [msgspec.structs.replace(finding, ranks=owners) for finding, owners in ranks.items()]

@@ -5,9 +5,9 @@ Where a name is gone, the ops of the graphs show where its code has gone.
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -19,19 +19,14 @@ from pytest_torchtrace.trace.compiles import first_user_place
 RENAMED = Kind("renamed", "a compiled function has another name, or a wrapper around it came or went", role="cut")
 
 
-@dataclass(frozen=True)
-class Renaming:
-    old: Section  # With its functions called as they are now.
-    findings: list[Finding]
-    reframed: set[str]  # The same work is now reached through other frames, so their compiles do not correspond.
-
-
-def in_new_function_names(sides: Sides) -> Renaming:
+def in_new_function_names(sides: Sides) -> tuple[Sides, list[Finding]]:
+    """Calls the old side's functions as they are called now, and notes which are now cut into other graphs."""
     new = sides.new
     spellings = dict(_other_spellings(sides.old, new))
     old = _renamed(sides.old, spellings, spellings)
     entries = dict(_new_entries(old, new))
     functions = dict(_new_functions(old, new, entries))
+    # Their work is now reached through other frames, so their compiles do not correspond.
     reframed = {successor for name, successor in entries.items() if _is_reframed(name, successor, old, new)}
     findings = []
     for name, successor in (functions | entries).items():
@@ -45,7 +40,9 @@ def in_new_function_names(sides: Sides) -> Renaming:
         if successor in reframed or _work(old.under(name)) - _work(new.under(successor)):
             title = f"{successor} is now compiled in place of {name}"
         findings.append(RENAMED.change(title, function=successor, place=first_user_place(sides.frames_of(successor))))
-    return Renaming(_renamed(old, functions, entries), findings, reframed)
+    old = _renamed(old, functions, entries)
+    recut = reframed.union(*(fact.cut_elsewhere(old.summary[fact], new.summary[fact]) for fact in SUMMARY_FACTS))
+    return dataclasses.replace(sides, old=old, recut=frozenset(recut)), findings
 
 
 def _method(function: str) -> str:

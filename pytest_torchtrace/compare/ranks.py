@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -11,7 +11,7 @@ from itertools import groupby
 import msgspec
 
 from pytest_torchtrace.facts import rank_steps
-from pytest_torchtrace.facts.findings import Finding, Kind
+from pytest_torchtrace.facts.findings import Finding, Kind, merged_over_ranks
 from pytest_torchtrace.facts.rank_steps import Role, Step, View
 from pytest_torchtrace.facts.views import Compile, Trace
 from pytest_torchtrace.trace.graph_order import world_size
@@ -66,7 +66,7 @@ def rank_report(trace: Trace, ignore: Collection[str] = ()) -> RankReport:
     silent = {rank: Trace([]) for rank in range(world_size(trace))}
     ranks = dict(sorted({**silent, **trace.ranks}.items()))
     compiles = {rank: rank_steps.roles(part) for rank, part in ranks.items()}
-    findings = [] if "waits" in ignore else _never_waited(compiles)
+    findings = [] if "waits" in ignore else merged_over_ranks(_never_waited(compiles))
     if not findings and len(ranks) < 2:
         have = f"only rank {min(ranks)}" if ranks else "no rank"
         raise ValueError(f"the trace has {have}, and it takes two to compare")
@@ -232,21 +232,19 @@ def _raced_for_the_cache(*ranks: Mapping[Role, Compile]) -> bool:
     return bypassed[0] == bypassed[1] and all(compile.frame for own in ranks for compile in own.values())
 
 
-def _never_waited(compiles: _Compiles) -> list[Finding]:
-    found: defaultdict[Finding, set[int]] = defaultdict(set)
+def _never_waited(compiles: _Compiles) -> Iterator[Finding]:
     for rank, own in compiles.items():
         for compile in own.values():
             pending = [(one.name, one.place) for one in compile.collectives if not one.waited]
             for name, place in pending or [(name, None) for name in _unwaited_in_schedule(compile)]:
-                finding = RANK_WAIT.regression(
+                yield RANK_WAIT.regression(
                     f"{name} in {compile.function} is never waited for",
                     hint="pass its result to wait_tensor before the graph ends",
                     place=place or compile.place,
                     function=compile.function,
+                    ranks=(rank,),
                     portable=True,
                 )
-                found[finding].add(rank)
-    return [msgspec.structs.replace(finding, ranks=tuple(sorted(ranks))) for finding, ranks in found.items()]
 
 
 def _unwaited_in_schedule(compile: Compile) -> list[str]:

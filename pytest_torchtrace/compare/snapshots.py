@@ -56,7 +56,8 @@ def weigh(old: Snapshot | None, new: Snapshot, *, same_tests: bool = False) -> l
     """What the cost came to, for each group of ranks that agree."""
     by_rank = _sides(old or Snapshot(new.environment, new.facts), Observed(new))
     firsts = (by_rank[section.ranks[0] if section.ranks else None] for section in new.sections)
-    return [_weighed(_in_new_names(dataclasses.replace(sides, same_tests=same_tests))[0]) for sides in firsts]
+    renamed = (in_new_function_names(sides)[0] for sides in firsts)
+    return [_weighed(dataclasses.replace(sides, same_tests=same_tests)) for sides in renamed]
 
 
 def without_false_gains(findings: Sequence[Finding], beside: Sequence[Finding] = ()) -> list[Finding]:
@@ -91,14 +92,6 @@ def _by_rank(snapshot: Snapshot, facts: Collection[str]) -> dict[int | None, Sec
     return sections
 
 
-def _in_new_names(sides: Sides) -> tuple[Sides, list[Finding]]:
-    """Follows the functions that moved, and notes which are now cut into other graphs."""
-    renaming = in_new_function_names(sides)
-    old, new = renaming.old.summary, sides.new.summary
-    recut = renaming.reframed.union(*(fact.cut_elsewhere(old[fact], new[fact]) for fact in SUMMARY_FACTS))
-    return dataclasses.replace(sides, old=renaming.old, recut=frozenset(recut)), renaming.findings
-
-
 def _weighed(sides: Sides) -> Weighed:
     return next(weighed for fact in FACTS if (weighed := fact.weigh(sides)) is not None)
 
@@ -107,7 +100,7 @@ def _compare_section(sides: Sides) -> Iterator[Finding]:
     if _is_blind(sides.old, sides) or _is_blind(sides.new, sides):
         yield from _newly_unmeasured(sides)
         return
-    sides, renamings = _in_new_names(sides)
+    sides, renamings = in_new_function_names(sides)
     old, new = sides.old, sides.new
     weighed = _weighed(sides)
     yield from (*weighed.findings, *renamings)

@@ -117,6 +117,14 @@ def worst_first(found: Finding) -> tuple[bool, int, float]:
     return found.secondary, SEVERITIES.index(found.severity), -(found.size or _SIZE_WITHOUT_A_MEASURE)
 
 
+def merged_over_ranks(findings: Iterable[Finding]) -> list[Finding]:
+    """One finding for all that differ only in their ranks."""
+    ranks: dict[Finding, set[int]] = {}
+    for found in findings:
+        ranks.setdefault(msgspec.structs.replace(found, ranks=()), set()).update(found.ranks)
+    return [msgspec.structs.replace(found, ranks=tuple(sorted(own))) for found, own in ranks.items()]
+
+
 def identity(found: Finding, root: Path) -> str:
     """Names a cause in the same way in every test and run, such as `cost head.py::generate`.
 
