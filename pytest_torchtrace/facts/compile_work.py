@@ -113,7 +113,7 @@ def _doubled(quantity: Quantity, old: int, new: int) -> bool:
 
 
 def _compare_ops(old: CompileWork, new: CompileWork, sides: Sides) -> Iterator[Finding]:
-    was, now = ({facts.entry for facts in side.compiles} for side in (sides.old, sides.new))
+    was, now = sides.old.entries, sides.new.entries
     if was < now or now < was:
         return  # A function came or went, which is a finding of its own.
     figures = f"{plural(new.ops_traced, 'op')} traced, was {old.ops_traced:,}"

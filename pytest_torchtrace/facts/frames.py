@@ -45,5 +45,5 @@ def subject_of(sides: Sides, compile: Compile | None) -> str:
     """The function to name in a finding. A stored total does not say whose it is."""
     if compile is not None:
         return compile.function
-    entries = {facts.entry for facts in sides.new.compiles}
+    entries = sides.new.entries
     return entries.pop() if len(entries) == 1 else "the compiled code"

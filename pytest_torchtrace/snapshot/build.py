@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -49,10 +48,8 @@ def build(trace: Trace, environment: str, versions: Versions = CURRENT, *, predi
     live = {rank: _live(part, predicted, test_source) for rank, part in trace._by_rank.items()}
     sections = {rank: _section(part, facts, failed_hooks) for rank, part in live.items()}
     own = sections.pop(None, StoredSection())
-    agreeing: dict[str, list[int]] = defaultdict(list)
-    for rank, section in sections.items():
-        if rank is not None and section != StoredSection():
-            agreeing[repr(section)].append(rank)
+    active = [rank for rank, section in sections.items() if rank is not None and section != StoredSection()]
+    agreeing = group_by(active, lambda rank: repr(sections[rank]))
     ranks = tuple(msgspec.structs.replace(sections[group[0]], ranks=tuple(group)) for group in agreeing.values())
     return Observed(Snapshot(environment, dict(versions), own.summary, own.compiles, ranks), live)
 

@@ -118,7 +118,7 @@ class BreaksFact(SummaryFact[tuple[Breaks, ...]]):
         if sides.borrowed:  # Another torch may give the same break another id.
             _pair_off(gone, come, lambda was, now: _key(was)[:2] == _key(now)[:2])
         # The same break, under a function that has become the compiled one or has ceased to be.
-        lasting = {it.entry for it in sides.old.compiles} & {it.entry for it in sides.new.compiles}
+        lasting = sides.old.entries & sides.new.entries
         _pair_off(gone, come, lambda was, now: _key(was)[1:] == _key(now)[1:] and not {was.entry, now.entry} <= lasting)
         for was, now in _pair_off(gone, come, lambda was, now: (was.entry, was.kind) == (now.entry, now.kind)):
             title = f"graph break moved from {was.breaks.function} to {now.breaks.function}: {describe(now.breaks)}"

@@ -24,7 +24,7 @@ from pytest_torchtrace.facts.guards.findings import (
     place_of,
 )
 from pytest_torchtrace.facts.guards.limits import GUARD_LIMITS
-from pytest_torchtrace.facts.guards.reading import DYNAMIC, Guard, guards_of, require_guards
+from pytest_torchtrace.facts.guards.reading import DYNAMIC, Guard, guards_of, require_guards, unset_variables
 from pytest_torchtrace.facts.guards.shapes import compare_shapes
 from pytest_torchtrace.facts.guards.stored import (
     ALTERNATIVES,
@@ -34,7 +34,6 @@ from pytest_torchtrace.facts.guards.stored import (
     describe_tensor,
     generic_source,
     merge_shapes,
-    with_unset_variables,
 )
 from pytest_torchtrace.facts.guards.subjects import OWNERS
 from pytest_torchtrace.facts.guards.tables import TABLES, compare_table
@@ -132,7 +131,7 @@ class GuardsFact(CompileFact[Guards | None]):
 
     def compare(self, old: Guards | None, new: Guards | None, pair: Pair) -> list[Finding]:
         old, new = old or Guards(), new or Guards()
-        live = with_unset_variables(guards_of(pair.live), pair.live) if pair.live else []
+        live = guards_of(pair.live) + unset_variables(pair.live) if pair.live else []
         findings = [found for table in TABLES for found in compare_table(table, old, new, pair, live)]
         findings += compare_shapes(old, new, pair, live, pair.old[INPUTS])
         if old.state != new.state:

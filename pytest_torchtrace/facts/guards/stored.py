@@ -44,10 +44,6 @@ def generic_source(guard: Guard) -> str:
     return guard.namer(guard.raw_source, generic=True)
 
 
-def with_unset_variables(guards: Sequence[Guard], compile: Compile | None) -> list[Guard]:
-    return [*guards, *(unset_variables(compile) if compile else ())]
-
-
 def stored_source(guard: Guard) -> str:
     """Without positions in a dict, whose order may be a set's."""
     if guard.variable:
@@ -80,7 +76,7 @@ def describe_tensor(tensor: TensorGuard) -> str:
 def describe_guards(guards: Sequence[Guard], compile: Compile | None) -> Guards | None:
     if not guards:
         return None
-    guards = with_unset_variables(guards, compile)
+    guards = [*guards, *unset_variables(compile)] if compile else guards
     entries: dict[str, list[tuple[str, str]]] = {table: [] for table in _TABLES.values()}
     for guard in guards:
         if guard.category in _TABLES:

@@ -85,7 +85,6 @@ class Program:
     phase: Phase
     kernels: tuple[Kernel, ...]
     outside_calls: tuple[str, ...]
-    predicted: str = ""
 
 
 def programs_of(compile: Compile, *, predicted: bool = False) -> list[Program]:
@@ -173,7 +172,7 @@ def _program(code: OutputCode, compile: Compile, builds: list[Built], predicted:
         # The candidates of a `multi_kernel` are defined, but only their chooser is called.
         if calls[definition.name]
     )
-    return Program(code.phase, kernels, code.outside_calls, predicted)
+    return Program(code.phase, kernels, code.outside_calls)
 
 
 def _statements(source: str) -> str:
