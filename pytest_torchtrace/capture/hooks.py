@@ -366,13 +366,11 @@ FEATURES = {
         read("torch._C", "_EnablePythonDispatcher", "_DisableTorchDispatch", "_disabled_torch_function_impl"),
         read("torch", "Tensor._make_subclass"),
         read("torch._dynamo.device_interface", "CudaInterface.Worker"),
-        read("torch._functorch.aot_autograd", "make_boxed_func"),
         read("torch._guards", "detect_fake_mode"),
         read("torch._inductor.comm_analysis", "NVIDIA_GPU_TYPE"),
         read("torch._inductor.runtime.hints", "DeviceProperties.create"),
         read("torch._inductor.utils", "BoxedBool"),
         read("torch._prims_common", "suggest_memory_format"),
-        read("torch.fx._lazy_graph_module", "_LazyGraphModule.force_recompile"),
     ),
     "gpu_choices": _feature(
         "Following what torch chooses by device",

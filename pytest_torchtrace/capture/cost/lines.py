@@ -7,6 +7,7 @@ So it names today's lines, wherever the code has moved since the entry was writt
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -62,9 +63,15 @@ def users_stack(stack_trace: str) -> tuple[Place, ...]:
     return tuple(place for place in places_in_traceback(stack_trace) if not is_framework(place.file))
 
 
+def graph_modules(gm: Any) -> list[Any]:
+    """The graph and those of its higher-order ops."""
+    return [module for module in gm.modules() if isinstance(module, sys.modules["torch"].fx.GraphModule)]
+
+
 def all_nodes(gm: Any) -> Iterator[Any]:
-    for module in gm.modules():
-        yield from getattr(getattr(module, "graph", None), "nodes", ())
+    """The nodes of a graph and of its subgraphs."""
+    for module in graph_modules(gm):
+        yield from module.graph.nodes
 
 
 def _module_source_of(node: Any) -> str:

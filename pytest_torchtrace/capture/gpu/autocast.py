@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from pytest_torchtrace.capture.gpu.composites import aten_library
 from pytest_torchtrace.capture.patching import Original, Patches, hidden_from_dynamo
 
 _KEY = "AutocastCPU"
@@ -71,8 +72,7 @@ class Autocast:
         self._is_applied = True
         _enable_dropped(True)
         patches.callback(_enable_dropped, False)
-        library = torch.library.Library("aten", "IMPL")
-        patches.callback(library._destroy)
+        library = aten_library(patches)
         on_the_cpu = set(torch._C._dispatch_get_registrations_for_dispatch_key(_KEY))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # That a kernel is overridden.

@@ -32,7 +32,7 @@ def override(patches: Patches, name: str, kernel: Callable[..., Any]) -> None:
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # That a kernel is overridden.
-        _library(patches).impl(name, call, "CompositeImplicitAutograd", with_keyset=True)
+        aten_library(patches).impl(name, call, "CompositeImplicitAutograd", with_keyset=True)
 
 
 def build_as_on_a_gpu(patches: Patches) -> None:
@@ -44,7 +44,8 @@ def build_as_on_a_gpu(patches: Patches) -> None:
     when_imported(patches, "torch.nn.attention.flex_attention", partial(_let_flex_attention_train, patches))
 
 
-def _library(patches: Patches) -> Any:
+def aten_library(patches: Patches) -> Any:
+    """Its kernels stay until `patches` closes."""
     library = torch.library.Library("aten", "IMPL")
     patches.callback(library._destroy)
     return library
@@ -72,7 +73,7 @@ def _keep_rms_norm_whole(patches: Patches) -> None:
     from torch._decomp import decomposition_table
 
     forward, backward = _aten._fused_rms_norm.default, _aten._fused_rms_norm_backward.default
-    library = _library(patches)
+    library = aten_library(patches)
     library.impl(forward, partial(forward._op_dk, torch.DispatchKey.CompositeImplicitAutograd), "CPU")
     library.impl(backward, decomposition_table[backward], "CPU")
 

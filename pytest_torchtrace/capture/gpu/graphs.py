@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
 
+from pytest_torchtrace.capture.cost.lines import all_nodes
 from pytest_torchtrace.capture.emit import emit_notice
 from pytest_torchtrace.capture.gpu.branches import Branches
 from pytest_torchtrace.capture.gpu.choices import Choices
@@ -21,7 +22,6 @@ from pytest_torchtrace.capture.gpu.generating import Prediction, Request, genera
 from pytest_torchtrace.capture.gpu.gpu_only import GpuOnlyGraph
 from pytest_torchtrace.capture.gpu.launches import INTERPRETER_IS_ON
 from pytest_torchtrace.capture.gpu.ledger import GpuLedger
-from pytest_torchtrace.capture.gpu.moving import graph_modules
 from pytest_torchtrace.capture.gpu.retracing import GraphKey, Retracer
 from pytest_torchtrace.capture.gpu.stand_ins import true_for_callers
 from pytest_torchtrace.capture.gpu.targets import Target
@@ -75,7 +75,7 @@ class _Predictor:
         code = output.root_tx.f_code
         if not is_framework(code.co_filename):
             self._functions[_compile_id()] = original_name(code.co_name)
-        for stack in dict.fromkeys(node.stack_trace for module in graph_modules(gm) for node in module.graph.nodes):
+        for stack in dict.fromkeys(node.stack_trace for node in all_nodes(gm)):
             for place in places_in_traceback(stack or ""):
                 self._branches.note(place.file, place.line)
         before = self._graphs
@@ -227,7 +227,7 @@ def _warm_up() -> None:
 
 
 def _calls(gm: Any, wanted: Callable[[str], bool]) -> bool:
-    nodes = (node for module in graph_modules(gm) for node in module.graph.nodes if node.op == "call_function")
+    nodes = (node for node in all_nodes(gm) if node.op == "call_function")
     return any(wanted(getattr(node.target, "__name__", "").partition(".")[0]) for node in nodes)
 
 

@@ -4,12 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from pytest_torchtrace.capture.cost.lines import graph_modules
 from pytest_torchtrace.capture.patching import Patches
-
-
-def graph_modules(gm: Any) -> list[Any]:
-    """The graph and those of its higher-order ops."""
-    return [module for module in gm.modules() if hasattr(module, "graph")]
 
 
 def move_to_gpu(patches: Patches, gm: Any, inputs: Any) -> list[Any]:

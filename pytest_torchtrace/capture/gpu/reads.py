@@ -17,6 +17,7 @@ from typing import Any
 
 import torch
 
+from pytest_torchtrace.capture.gpu.composites import aten_library
 from pytest_torchtrace.capture.gpu.methods import HeardMethod
 from pytest_torchtrace.capture.patching import Original, Patches, hidden_from_dynamo
 from pytest_torchtrace.capture.reporting import reported
@@ -52,8 +53,7 @@ class Reads:
         self._thread = _Thread()
 
     def install(self, patches: Patches) -> None:
-        library = torch.library.Library("aten", "IMPL")
-        patches.callback(library._destroy)
+        library = aten_library(patches)
         for name in _READS:
             keys = ["BackendSelect", "AutogradCPU", "AutogradCUDA"] if name in _HEARD_AT_AUTOGRAD else ["BackendSelect"]
             for key in keys:

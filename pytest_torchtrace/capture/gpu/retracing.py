@@ -12,13 +12,13 @@ from typing import Any
 
 import torch
 
+from pytest_torchtrace.capture.cost.lines import all_nodes
 from pytest_torchtrace.capture.dynamo.uses import describe_backend
 from pytest_torchtrace.capture.emit import emit_notice
 from pytest_torchtrace.capture.gpu.choices import ATTENDS, Choices
 from pytest_torchtrace.capture.gpu.forking import forked
 from pytest_torchtrace.capture.gpu.gaps import Unpredictable
 from pytest_torchtrace.capture.gpu.generating import Prediction
-from pytest_torchtrace.capture.gpu.moving import graph_modules
 from pytest_torchtrace.capture.patching import Original, Patches
 from pytest_torchtrace.capture.versions import running_torch
 
@@ -41,8 +41,7 @@ class Retracer:
         """`output` is Dynamo's `OutputGraph`. A backend of the user's own must not be run twice."""
         if self._choices.is_applied or describe_backend(output.compiler_fn)["name"] != "inductor":
             return False
-        nodes = [node for module in graph_modules(gm) for node in module.graph.nodes]
-        return self.autocast is not None or any(map(_is_a_choice, nodes))
+        return self.autocast is not None or any(map(_is_a_choice, all_nodes(gm)))
 
     def start(self, stack: ExitStack, compile: Callable[[], object]) -> None:
         """In the copy, `compile` has to fill `predictions`."""

@@ -11,21 +11,14 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from pytest_torchtrace.capture.cost.lines import all_nodes
+
 _TORCHS_NAMESPACES = frozenset(
     {"aten", "prim", "prims", "higher_order", "inductor", "profiler", "streams", "_dtensor"}
     | {"c10d", "c10d_functional", "_c10d_functional", "_c10d_functional_autograd"}
     | {"quantized", "quantized_decomposed", "mkl", "mkldnn", "onednn"}
 )
 _TORCHS_PACKAGES = frozenset({"torch", "builtins", "operator", "_operator", "math"})
-
-
-def nodes_of(module: Any) -> list[Any]:
-    """The nodes of a graph and of its subgraphs."""
-    import torch
-
-    module = getattr(module, "gm", module)  # Compiled autograd wraps its graph.
-    parts = module.modules() if module is not None else ()
-    return [node for part in parts if isinstance(part, torch.fx.GraphModule) for node in part.graph.nodes]
 
 
 def affect_tracing(module: Any, inputs: Any, decompositions: Mapping[Any, Any] | None) -> bool:
@@ -40,13 +33,13 @@ def affect_tracing(module: Any, inputs: Any, decompositions: Mapping[Any, Any] |
         return True
     if any(isinstance(value, torch.Tensor) and _is_users(type(value)) for value in inputs):
         return True
-    return any(_is_users(function) for node in nodes_of(module) for function in _called_by(node))
+    return any(_is_users(function) for node in all_nodes(module) for function in _called_by(node))
 
 
 def affect_lowering(module: Any) -> bool:
     """Whether such code is going to lower an op of this ATen graph."""
     lowerings = _lowerings()
-    ops = [op for node in nodes_of(module) for op in _called_by(node) if op in lowerings]
+    ops = [op for node in all_nodes(module) for op in _called_by(node) if op in lowerings]
     return any(_is_users(op) or _is_users(lowerings[op]) for op in ops)
 
 
@@ -55,7 +48,7 @@ def custom_op_results(module: Any) -> Iterator[str]:
     import torch
     from torch.utils._pytree import tree_leaves
 
-    for node in nodes_of(module):
+    for node in all_nodes(module):
         for op in filter(_is_users, _called_by(node)):
             tensors = [value for value in tree_leaves(node.meta.get("val")) if isinstance(value, torch.Tensor)]
             layouts = [(t.dtype, t.shape, t.stride() if t.layout == torch.strided else t.layout) for t in tensors]

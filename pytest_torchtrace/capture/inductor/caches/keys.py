@@ -14,6 +14,7 @@ from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import Any
 
+from pytest_torchtrace.capture.cost.lines import all_nodes
 from pytest_torchtrace.capture.inductor import replay
 from pytest_torchtrace.capture.inductor.caches import extensions
 from pytest_torchtrace.capture.patching import Original, Patches
@@ -32,7 +33,7 @@ def install(patches: Patches, test_token: str) -> None:
 
     def fx_key(original: Original, gm: Any, /, *args: Any, **kwargs: Any) -> tuple[str, list[str]]:
         key, components = original(gm, *args, **kwargs)
-        original_ops = [str(node.meta.get("original_aten")) for node in extensions.nodes_of(gm)]
+        original_ops = [str(node.meta.get("original_aten")) for node in all_nodes(gm)]
         parts = [*_circumstances(), *original_ops, *extensions.custom_op_results(gm), *cost.key_parts(gm)]
         test = test_token if extensions.affect_lowering(gm) else _ANY_TEST
         journal = _measured() if replay.is_measuring() else _TRACED

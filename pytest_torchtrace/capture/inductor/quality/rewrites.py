@@ -97,7 +97,7 @@ def _mutated_by(node: Any) -> list[Any]:
     if not isinstance(node.target, torch._ops.OpOverload):
         return []
     parameters = node.target._schema.arguments
-    given = {parameter.name: value for parameter, value in zip(parameters, node.args, strict=False)} | node.kwargs
+    given = flops.arguments_of(node.target, node.args, node.kwargs)
     written = [given.get(it.name) for it in parameters if it.alias_info and it.alias_info.is_write]
     return [it for it in tree_leaves(written) if isinstance(it, torch.fx.Node)]
 
