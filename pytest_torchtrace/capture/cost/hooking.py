@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -20,7 +19,7 @@ from pytest_torchtrace.capture.cost.meters import Meter
 from pytest_torchtrace.capture.cost.op_by_op import aten_work, outputs_of
 from pytest_torchtrace.capture.cost.schedules import Schedule, keep_schedule
 from pytest_torchtrace.capture.cost.sizes import bytes_of, size_hints, tensors_in
-from pytest_torchtrace.capture.patching import Patches, installing
+from pytest_torchtrace.capture.patching import installing, when_imported
 from pytest_torchtrace.capture.reporting import reported
 from pytest_torchtrace.trace.work import Basis, Inputs, Work, unknown_step
 
@@ -42,23 +41,19 @@ _output_names: weakref.WeakKeyDictionary[Any, list[str]] = weakref.WeakKeyDictio
 
 
 def install(undo: ExitStack) -> None:
+    def hook_inductor(compile_fx: object) -> None:
+        with installing(undo, "cost") as patches:
+            patches.wrap("fx_codegen_and_compile", _note_output_names)
+            patches.wrap("CompiledFxGraph.__init__", _measure_schedule)
+            patches.wrap("CompiledFxGraph.post_compile", _log_schedule)
+
     with installing(undo, "cost") as patches:
-        has_hooked_inductor = "torch._inductor.compile_fx" in sys.modules
-
-        def aot_compile(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-            nonlocal has_hooked_inductor
-            # Importing Inductor takes a second, which a suite on another backend should not pay.
-            if not has_hooked_inductor and "torch._inductor.compile_fx" in sys.modules:
-                has_hooked_inductor = True
-                _hook_inductor(patches)
-            return original(*args, **_with_measuring_compilers(kwargs))
-
-        if has_hooked_inductor:
-            _hook_inductor(patches)
         patches.wrap("OutputGraph.call_user_compiler", _call_backend)
         patches.wrap("OutputGraph.install_global_unsafe", _install_graph)
-        patches.wrap("aot_module_simplified", aot_compile)
+        patches.wrap("aot_module_simplified", _compile_with_aot_autograd)
         patches.wrap("RuntimeWrapper.post_compile", _note_autograd_function)
+    # Importing Inductor takes a second, which a suite on another backend should not pay.
+    when_imported(undo, "torch._inductor.compile_fx", hook_inductor)
 
 
 def current_lines() -> Lines | None:
@@ -139,6 +134,10 @@ def _note_autograd_function(original: Callable[..., Any], /, wrapper: Any, fn: A
     return original(wrapper, fn, config, **kwargs)
 
 
+def _compile_with_aot_autograd(original: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    return original(*args, **_with_measuring_compilers(options))
+
+
 def _with_measuring_compilers(options: dict[str, Any]) -> dict[str, Any]:
     compile = _current()
     if compile is None:
@@ -165,12 +164,6 @@ def _measuring(compiler: Callable[..., Any], meter: Meter, is_backward: bool) ->
 
     skip_code(measure_and_compile.__code__)
     return measure_and_compile
-
-
-def _hook_inductor(patches: Patches) -> None:
-    patches.wrap("fx_codegen_and_compile", _note_output_names)
-    patches.wrap("CompiledFxGraph.__init__", _measure_schedule)
-    patches.wrap("CompiledFxGraph.post_compile", _log_schedule)
 
 
 def output_names(gm: Any) -> list[str]:
