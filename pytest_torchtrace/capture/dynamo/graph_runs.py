@@ -6,9 +6,12 @@ ends, which a rank that hangs never sees.
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any
+
+import torch._dynamo
+import torch.distributed as dist
+from torch._guards import CompileContext
 
 from pytest_torchtrace.capture.emit import emit, emit_notice
 from pytest_torchtrace.capture.patching import Original, Patches
@@ -25,9 +28,6 @@ class _Runs:
         self.left = 0
 
     def recorded(self, graph: Callable[..., Any], compile_id: object) -> Any:
-        import torch._dynamo
-        import torch.distributed as dist
-
         world = "0" if "fake" in str(dist.get_backend()) else str(dist.get_world_size())
 
         def run(*args: Any, **kwargs: Any) -> Any:
@@ -42,8 +42,6 @@ class _Runs:
 
 
 def install(patches: Patches) -> None:
-    from torch._guards import CompileContext
-
     def install_global(original: Original, output: Any, name: str, value: Any, /) -> Any:
         if name.startswith("__compiled_fn") and not output.export and _has_peers():
             value = runs.recorded(value, CompileContext.current_compile_id())
@@ -55,5 +53,4 @@ def install(patches: Patches) -> None:
 
 
 def _has_peers() -> bool:
-    dist = sys.modules.get("torch.distributed")
-    return bool(dist and dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1)
+    return bool(dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1)

@@ -12,6 +12,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 import msgspec
+from torch._guards import TracingContext
 
 from pytest_torchtrace.capture.dynamo.frames import compiled_calls
 from pytest_torchtrace.capture.dynamo.guard_values import Reached, Watch, attributes_of
@@ -132,8 +133,6 @@ def _note_environment(
     watch: Watch, original: Original, parent: Any, function: Any, given: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
     """Torch guards a variable only where it is set, and gives a line of os.py for it."""
-    from torch._guards import TracingContext
-
     tracer = original(parent, function, given, *args, **kwargs)
     if tracer.f_code is os._Environ.__getitem__.__code__ and given[-1].is_python_constant():
         stack = (Place(it.filename, it.lineno or 0, it.name, it.line or "") for it in TracingContext.extract_stack())

@@ -15,6 +15,8 @@ from functools import partial
 from types import CellType, FunctionType, GetSetDescriptorType, MappingProxyType, MemberDescriptorType, SimpleNamespace
 from typing import Any, NamedTuple
 
+from torch._guards import CompileContext
+
 from pytest_torchtrace.capture.emit import emit
 from pytest_torchtrace.capture.reporting import reported
 from pytest_torchtrace.facts.guards.subjects import CHANGED, Step, step_to
@@ -49,14 +51,10 @@ class Watch:
         self._variables: dict[object, dict[str, str]] = defaultdict(dict)  # By compile: what it read of os.environ.
 
     def add_variable(self, name: str) -> None:
-        from torch._guards import CompileContext
-
         if name in os.environ:
             self._variables[CompileContext.current_compile_id()][name] = os.environ[name]
 
     def add(self, reached: Iterable[Reached]) -> None:
-        from torch._guards import CompileContext
-
         watched = [found for one in reached if (found := _watched(one))]
         self._compiles.append((CompileContext.current_compile_id(), watched))
 

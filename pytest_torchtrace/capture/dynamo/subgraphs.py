@@ -10,6 +10,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
+from torch._dynamo.output_graph import SubgraphTracer
+
 from pytest_torchtrace.capture.dynamo.reuse_misses import SIDE_EFFECT, Miss, MissLog
 from pytest_torchtrace.capture.emit import emit
 from pytest_torchtrace.capture.patching import Original, Patches
@@ -43,8 +46,6 @@ class _Body:
 
 
 def install(patches: Patches) -> None:
-    from torch._dynamo.output_graph import SubgraphTracer
-
     # torch 2.9 has neither traced_sources nor reuse. `require_subgraphs` says so when they are asked for.
     if running_torch() < (2, 13) and "traced_sources" not in SubgraphTracer.__init__.__code__.co_names:
         return
@@ -112,8 +113,6 @@ def _with_source(miss: Miss, body: _Body, output: Any) -> list[Miss]:
 
 def _identify(variable: Any) -> tuple[Any, str]:
     """What makes two calls the same body, and its name for a reader."""
-    import torch
-
     variable = variable.realize()
     if hasattr(variable, "func"):  # A functools.partial.
         return _identify(variable.func)
@@ -193,8 +192,6 @@ def _name(source: Any) -> str:
 
 
 def _holds_code(source: Any, output: Any) -> bool:
-    import torch
-
     try:
         value = output.resolve_source_value(source)
     except Exception:  # A cell's contents, or an attribute that the frame itself added.

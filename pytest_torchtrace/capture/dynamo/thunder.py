@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from torch._guards import CompileContext
+
 from pytest_torchtrace.capture import listener
 from pytest_torchtrace.capture.emit import emit
 from pytest_torchtrace.capture.patching import Original, Patches
@@ -33,8 +35,6 @@ def install(patches: Patches) -> None:
 
 
 def _compile_graph(patches: Patches, original: Original, backend: Any, /, *args: Any, **kwargs: Any) -> Any:
-    from torch._guards import CompileContext
-
     with _names_logged() as logged:
         result = original(backend, *args, **kwargs)
     info, compile_id = backend.subgraph_infos[-1], CompileContext.current_compile_id()

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from types import MethodType
 from typing import Any
 
+import torch
 from torch._dynamo import eval_frame
 
 from pytest_torchtrace.capture.dynamo.frames import compiled_calls, is_module, name_of, unwrap
@@ -83,8 +84,6 @@ def _call_backend(original: Original, /, output: Any, *args: Any, **kwargs: Any)
 
 
 def describe_backend(backend: Any) -> dict[str, object]:
-    import torch
-
     wrappers = (torch._TorchCompileInductorWrapper, torch._TorchCompileWrapper)
     while type(backend) not in wrappers:
         # DDP's optimizer hands each part of the graph to the real backend.

@@ -5,11 +5,9 @@ Every stand-in for a GPU, and for the private parts of torch and Triton that ask
 
 from __future__ import annotations
 
-import functools
 from contextlib import ExitStack
 
 from pytest_torchtrace.capture.emit import emit
-from pytest_torchtrace.capture.gpu import launches
 from pytest_torchtrace.capture.gpu.forking import keep_autograd_forkable
 from pytest_torchtrace.capture.gpu.targets import Target, resolve_target
 from pytest_torchtrace.capture.patching import installing, when_imported
@@ -32,6 +30,11 @@ def install_for_imports(undo: ExitStack) -> None:
 
 
 def install(undo: ExitStack, target: Target, *, is_fake: bool = False) -> None:
+    def hook_triton(triton: object) -> None:
+        from pytest_torchtrace.capture.gpu import launches
+
+        launches.install(undo, target, triton)
+
     def hook_torch(torch: object) -> None:
         from pytest_torchtrace.capture.gpu import graphs
         from pytest_torchtrace.capture.gpu.choices import Choices
@@ -44,5 +47,5 @@ def install(undo: ExitStack, target: Target, *, is_fake: bool = False) -> None:
                 emit(RUNS_AS, target.name)
         graphs.install(undo, target, choices)
 
-    when_imported(undo, "triton", functools.partial(launches.install, undo, target))
+    when_imported(undo, "triton", hook_triton)
     when_imported(undo, "torch", hook_torch)

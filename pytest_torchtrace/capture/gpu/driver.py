@@ -8,8 +8,9 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import torch
+
 from pytest_torchtrace.capture.gpu.gpu_only import run_as_one_launch
-from pytest_torchtrace.capture.gpu.interpreter import interpret
 from pytest_torchtrace.capture.gpu.targets import Target
 from pytest_torchtrace.capture.patching import Patches
 from pytest_torchtrace.capture.triton.triton_compiles import nvidia_resources
@@ -65,12 +66,12 @@ class Driver:
         return 0
 
     def get_active_torch_device(self) -> Any:
-        import torch
-
         return torch.device("cpu")
 
     def launcher_cls(self, src: Any, metadata: Any) -> Callable[..., None]:
         from triton.runtime.cache import get_cache_manager
+
+        from pytest_torchtrace.capture.gpu.interpreter import interpret
 
         ir = next(Path(get_cache_manager(metadata.hash).cache_dir).glob("*.ttir"), None)
         has_matmul = ir is None or "tt.dot" in ir.read_text(encoding="utf-8")

@@ -11,6 +11,9 @@ from pytest_torchtrace.capture.gpu.targets import Target
 from pytest_torchtrace.capture.triton.triton_compiles import emit_labelled
 from pytest_torchtrace.facts.kernels.triton_builds import NOT_PREDICTED, NotPredicted
 
+INTERPRETER_IS_ON = (
+    "TRITON_INTERPRET is set, so Triton compiles nothing. Unset it: the target runs the interpreter itself"
+)
 _LONGEST_REASON = 300
 
 

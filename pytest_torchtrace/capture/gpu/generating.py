@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from pytest_torchtrace.capture.gpu.cuda_graph_plan import Plan, Planner
 from pytest_torchtrace.capture.gpu.driver import Driver
@@ -63,9 +65,7 @@ class _Generated(BaseException):
 
 
 def generate(request: Request, folder: Path) -> Prediction:
-    import torch
     from torch._inductor import config
-    from torch._subclasses.fake_tensor import unset_fake_temporarily
 
     torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder)

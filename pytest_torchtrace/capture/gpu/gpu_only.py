@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pytest_torchtrace.capture.inductor.eager_graph import EagerGraph
+from pytest_torchtrace.capture.cost.schedules import Schedule, schedule_of
+from pytest_torchtrace.capture.cost.sizes import bytes_of, tensors_in
+from pytest_torchtrace.capture.run.hooking import run_as_scheduled
 from pytest_torchtrace.trace.work import NO_FORMULA, Step, Work
 
 
@@ -13,23 +15,18 @@ class GpuOnlyGraph:
     """Runs op by op and unheard, while the predicted schedule stands for it."""
 
     def __init__(self, request: Any) -> None:
+        from pytest_torchtrace.capture.inductor.eager_graph import EagerGraph  # It imports Inductor.
+
         self._boxed_call = True  # On the instance, from where torch's wrappers copy it.
         self._run = EagerGraph(request.gm, request.inputs, is_backward=bool(request.options.get("is_backward")))
 
     def __call__(self, inputs: list[Any]) -> Any:
-        from pytest_torchtrace.capture.cost.schedules import schedule_of
-        from pytest_torchtrace.capture.run.hooking import run_as_scheduled
-
         __tracebackhide__ = True
         return run_as_scheduled(schedule_of(self), self._run, inputs)
 
 
 def run_as_one_launch(name: str, has_matmul: bool, arguments: Sequence[Any], run: Callable[[], None]) -> None:
     """Each tensor that a kernel is given counts as moved once. How often its `tl.dot` runs is not known."""
-    from pytest_torchtrace.capture.cost.schedules import Schedule
-    from pytest_torchtrace.capture.cost.sizes import bytes_of, tensors_in
-    from pytest_torchtrace.capture.run.hooking import run_as_scheduled
-
     given = tensors_in([getattr(it, "base", it) for it in arguments])  # A descriptor wraps a tensor.
     tensors = list({id(it): it for it in given}.values())
     step = Step(name, bytes_moved=sum(bytes_of(it) or 0 for it in tensors), launches=1)

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
 
+from torch._guards import CompileContext
+
 from pytest_torchtrace.capture.cost.lines import all_nodes
 from pytest_torchtrace.capture.emit import emit_notice
 from pytest_torchtrace.capture.gpu.branches import Branches
@@ -17,10 +19,9 @@ from pytest_torchtrace.capture.gpu.choices import Choices
 from pytest_torchtrace.capture.gpu.cuda_graph_plan import Plan
 from pytest_torchtrace.capture.gpu.cuda_graph_runs import CudaGraphRuns
 from pytest_torchtrace.capture.gpu.forking import forked
-from pytest_torchtrace.capture.gpu.gaps import Unpredictable, report_gap
+from pytest_torchtrace.capture.gpu.gaps import INTERPRETER_IS_ON, Unpredictable, report_gap
 from pytest_torchtrace.capture.gpu.generating import Prediction, Request, generate, unknown_work
 from pytest_torchtrace.capture.gpu.gpu_only import GpuOnlyGraph
-from pytest_torchtrace.capture.gpu.launches import INTERPRETER_IS_ON
 from pytest_torchtrace.capture.gpu.ledger import GpuLedger
 from pytest_torchtrace.capture.gpu.retracing import GraphKey, Retracer
 from pytest_torchtrace.capture.gpu.stand_ins import true_for_callers
@@ -74,7 +75,7 @@ class _Predictor:
     def _call_backend(self, original: Callable[..., Any], output: Any, gm: Any, /, *args: Any) -> Any:
         code = output.root_tx.f_code
         if not is_framework(code.co_filename):
-            self._functions[_compile_id()] = original_name(code.co_name)
+            self._functions[CompileContext.current_compile_id()] = original_name(code.co_name)
         for stack in dict.fromkeys(node.stack_trace for node in all_nodes(gm)):
             for place in places_in_traceback(stack or ""):
                 self._branches.note(place.file, place.line)
@@ -128,7 +129,7 @@ class _Predictor:
         if not request.wants_cuda_graphs:
             return compiled
         plan = prediction.cuda_graphs or Plan(unknown=prediction.why_no_plan or gap)
-        return self._cuda_graphs.follow(compiled, plan, options, _compile_id())
+        return self._cuda_graphs.follow(compiled, plan, options, CompileContext.current_compile_id())
 
     def _has_no_code_for_a_cpu(self, op: str) -> bool:
         """Flex attention has some, but not for the form that it is given where it follows the GPU."""
@@ -148,7 +149,7 @@ class _Predictor:
 
     def _report_gap(self, request: Request, reason: str) -> None:
         phase = "backward" if request.options.get("is_backward") else "forward"
-        subject = f"the {phase} graph of {self._functions.get(_compile_id(), 'a module')}"
+        subject = f"the {phase} graph of {self._functions.get(CompileContext.current_compile_id(), 'a module')}"
         report_gap(self._target, subject, reason, phase=phase)
 
     def _emit(self, prediction: Prediction) -> None:
@@ -229,9 +230,3 @@ def _warm_up() -> None:
 def _calls(gm: Any, wanted: Callable[[str], bool]) -> bool:
     nodes = (node for node in all_nodes(gm) if node.op == "call_function")
     return any(wanted(getattr(node.target, "__name__", "").partition(".")[0]) for node in nodes)
-
-
-def _compile_id() -> object:
-    from torch._guards import CompileContext
-
-    return CompileContext.current_compile_id()

@@ -14,6 +14,10 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
+import numpy
+import triton.language as tl
+from triton.runtime import JITFunction, interpreter
+
 from pytest_torchtrace.capture.gpu import numerics
 from pytest_torchtrace.capture.patching import Patches
 
@@ -21,9 +25,6 @@ _one_at_a_time = threading.RLock()
 
 
 def interpret(src: Any, grid: tuple[int, int, int], arguments: Sequence[Any]) -> None:
-    import numpy
-    from triton.runtime import interpreter
-
     kernel = getattr(src, "fn", None)
     if kernel is None or kernel.is_gluon():
         raise RuntimeError(f"{src.name} was compiled but not run: Triton's interpreter only runs @triton.jit kernels")
@@ -51,22 +52,16 @@ def interpret(src: Any, grid: tuple[int, int, int], arguments: Sequence[Any]) ->
 
 def _rewrite(function: Any) -> Any:
     """The interpreter's form of a function, with a copy of its globals that also holds its closure."""
-    import triton.language as tl
-    from triton.runtime.interpreter import FunctionRewriter
-
     scope = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
     scope = {name: numerics.runnable(value) for name, value in scope.items()}
     # The interpreter rewires only the modules that it finds among the kernel's globals.
     scope.update(__torchtrace_language=tl, __torchtrace_core=tl.core)
     copy = types.FunctionType(function.__code__, scope, function.__name__, function.__defaults__, function.__closure__)
     copy.__qualname__ = "<interpreted>"  # Triton keeps a registry of kernels by this name.
-    return FunctionRewriter(copy).rewrite_ast()
+    return interpreter.FunctionRewriter(copy).rewrite_ast()
 
 
 def _keep_language(undo: ExitStack) -> None:
-    import triton.language as tl
-    from triton.runtime import JITFunction
-
     for owner in (tl, tl.core, tl.math, tl.tensor, tl.dtype, tl.condition, tl.core.tensor_descriptor_base, JITFunction):
         undo.callback(_restore, owner, dict(vars(owner)))
 
@@ -82,8 +77,6 @@ def _restore(owner: Any, saved: dict[str, Any]) -> None:
 
 def _call_device_functions(patches: Patches, rewritten: Callable[[Any], Any]) -> None:
     """`tl.sum`, `x.sum()` and the user's helpers are JIT functions, which refuse to be called from Python."""
-    import triton.language as tl
-    from triton.runtime import JITFunction, interpreter
 
     def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return rewritten(function.fn)(*args, **kwargs)

@@ -8,15 +8,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import torch
+
 from pytest_torchtrace.capture.gpu.driver import Driver
-from pytest_torchtrace.capture.gpu.gaps import report_gap
+from pytest_torchtrace.capture.gpu.gaps import INTERPRETER_IS_ON, report_gap
 from pytest_torchtrace.capture.gpu.targets import Target
 from pytest_torchtrace.capture.patching import Patches, hidden_from_dynamo, installing, when_imported
 from pytest_torchtrace.capture.triton.triton_records import compile_candidate
-
-INTERPRETER_IS_ON = (
-    "TRITON_INTERPRET is set, so Triton compiles nothing. Unset it: the target runs the interpreter itself"
-)
 
 
 def install(undo: ExitStack, target: Target, triton: Any) -> None:
@@ -36,8 +34,6 @@ def install(undo: ExitStack, target: Target, triton: Any) -> None:
 
 class _Launches:
     def __init__(self, patches: Patches, target: Target) -> None:
-        import torch
-
         self._patches = patches
         self._target = target
         self._driver = Driver(target, patches.enter_context(tempfile.TemporaryDirectory(prefix="torchtrace-")))

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+from torch._guards import detect_fake_mode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, in_kernel_invocation_manager
+from torch.fx.node import map_aggregate
+
 from pytest_torchtrace.capture.cost.lines import graph_modules
 from pytest_torchtrace.capture.patching import Patches
 
 
 def move_to_gpu(patches: Patches, gm: Any, inputs: Any) -> list[Any]:
     """Returns the moved inputs."""
-    import torch
-    from torch._guards import detect_fake_mode
     from torch._inductor import graph as lowering
-    from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, in_kernel_invocation_manager
-    from torch.fx.node import map_aggregate
 
     gpu = torch.device("cuda", 0)
     mode = detect_fake_mode(inputs) or FakeTensorMode(allow_non_fake_inputs=True)
@@ -52,8 +53,6 @@ def move_to_gpu(patches: Patches, gm: Any, inputs: Any) -> list[Any]:
 
 
 def _with_device(tensor: Any, device: Any) -> Any:
-    import torch
-
     members = {"device": device, "__torch_function__": torch._C._disabled_torch_function_impl}
     members["__repr__"] = lambda self: repr(tensor)
     with torch._C._DisableTorchDispatch():

@@ -8,6 +8,11 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import numpy
+import torch
+import triton.language as tl
+from triton.runtime.interpreter import ReduceOps, ScanOps, TensorHandle, interpreter_builder, interpreter_semantic
+
 from pytest_torchtrace.capture.patching import Patches
 
 _LIBDEVICE_MODULES = tuple(f"triton.language.extra{vendor}.libdevice" for vendor in ("", ".cuda", ".hip"))
@@ -50,11 +55,6 @@ def runnable(value: Any) -> Any:
 
 
 def _libdevice(name: str, *operands: Any) -> Any:
-    import numpy
-    import torch
-    import triton.language as tl
-    from triton.runtime.interpreter import TensorHandle, interpreter_semantic
-
     if name not in _TORCH_NAMES:
         raise NotImplementedError(f"libdevice.{name} is not supported")
     tensors = [interpreter_semantic.to_tensor(operand) for operand in operands]
@@ -67,9 +67,7 @@ def _libdevice(name: str, *operands: Any) -> Any:
 
 def _compute_narrow_floats(patches: Patches) -> None:
     """The interpreter stores bfloat16 and fp8 in unsigned integers, and would add and compare those bit patterns."""
-    from triton.runtime import interpreter
-
-    builder = interpreter.interpreter_builder
+    builder = interpreter_builder
     for name in ("binary_op", "unary_op", "ternary_op", "create_fma"):
         patches.replace(f"interpreter_builder.{name}", _in_float32(getattr(builder, name)))
     dot = builder.create_dot
@@ -78,10 +76,10 @@ def _compute_narrow_floats(patches: Patches) -> None:
     for name in ("cast_impl", "create_fp_to_fp"):
         patches.replace(f"interpreter_builder.{name}", _casting(getattr(builder, name), plain_cast))
     if not hasattr(builder, "get_bf16"):  # Triton 3.5
-        builder.get_bf16 = lambda value: _narrowed(builder.get_fp32(value), interpreter.tl.bfloat16)
+        builder.get_bf16 = lambda value: _narrowed(builder.get_fp32(value), tl.bfloat16)
         patches.callback(delattr, builder, "get_bf16")
     # These hand the bits to numpy. Any other reduction or scan calls its combining function, and so the ops above.
-    for owner, names in ((interpreter.ReduceOps, ("sum", "min_max")), (interpreter.ScanOps, ("cumsum", "cumprod"))):
+    for owner, names in ((ReduceOps, ("sum", "min_max")), (ScanOps, ("cumsum", "cumprod"))):
         for name in names:
             patches.replace(f"{owner.__name__}.{name}", _reducing_in_float32(getattr(owner, name)))
 
@@ -99,8 +97,6 @@ def _in_float32(operation: Callable[..., Any]) -> Callable[..., Any]:
 
 def _reducing_in_float32(operation: Callable[..., Any]) -> Callable[..., Any]:
     def compute(reduction: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
-        import triton.language as tl
-
         if not _is_narrow(tensor.handle):
             return operation(reduction, tensor, *args, **kwargs)
 
@@ -133,18 +129,12 @@ def _is_narrow(value: Any) -> bool:
 
 
 def _in_torch(dtype: Any) -> Any:
-    import torch
-
     if dtype.name not in _NARROW_FLOATS:
         raise NotImplementedError(f"{dtype.name} is not supported")
     return getattr(torch, _NARROW_FLOATS[dtype.name])
 
 
 def _widened(value: Any) -> Any:
-    import numpy
-    import torch
-    import triton.language as tl
-
     if not _is_narrow(value):
         return value
     bits = torch.from_numpy(numpy.array(value.data))
@@ -153,9 +143,6 @@ def _widened(value: Any) -> Any:
 
 def _narrowed(handle: Any, to: Any, *, towards_zero: bool = False) -> Any:
     """Rounds to the nearest even, and saturates fp8. The interpreter's own cast cuts off, or drops the carry."""
-    import numpy
-    import torch
-
     dtype = _in_torch(to)
     exact = torch.from_numpy(numpy.array(handle.data, dtype=numpy.float32))
     if to.is_fp8():

@@ -10,6 +10,9 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import torch
+from torch._prims_common import suggest_memory_format
+
 from pytest_torchtrace.capture.gpu.gaps import Unpredictable
 from pytest_torchtrace.capture.gpu.targets import Target
 from pytest_torchtrace.capture.patching import Patches
@@ -39,8 +42,6 @@ def pretend_gpu(patches: Patches, target: Target) -> None:
 
 def pretend_cudnn(patches: Patches) -> None:
     """cuDNN keeps a convolution channels-last. A build without it falls back to a kernel that does not."""
-    import torch
-    from torch._prims_common import suggest_memory_format
 
     def layout(input: Any, weight: Any, backend: Any) -> Any:
         if input.dtype == torch.float64:
@@ -57,8 +58,6 @@ def _allow_fake_cuda_tensors(patches: Patches) -> None:
 
     The guard for the CPU does nothing, like the one that a CUDA build installs when it finds no GPU.
     """
-    import torch
-
     library = ctypes.CDLL(str(next(Path(torch.__file__).with_name("lib").glob("libc10.*"))))
     guards = (ctypes.c_void_p * (_CUDA + 1)).in_dll(library, "_ZN3c104impl26device_guard_impl_registryE")
     guards[_CUDA] = guards[_CPU]
@@ -67,7 +66,6 @@ def _allow_fake_cuda_tensors(patches: Patches) -> None:
 
 
 def _describe_device(patches: Patches, target: Target) -> None:
-    import torch
     from torch._dynamo.device_interface import CudaInterface
     from torch._inductor.runtime import hints
     from torch.utils import _triton
@@ -109,7 +107,6 @@ def _describe_device(patches: Patches, target: Target) -> None:
 
 
 def _describe_speed(patches: Patches, target: Target) -> None:
-    import torch
     from torch._inductor import comm_analysis
 
     def tflops(dtype: Any) -> float:

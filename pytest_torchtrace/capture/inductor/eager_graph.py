@@ -8,6 +8,13 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
+import torch
+from torch._guards import active_fake_mode
+from torch._inductor import inductor_prims
+from torch._subclasses.fake_tensor import is_fake
+from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP, SymExprPrinter
+from torch.utils._python_dispatch import _disable_current_modes
+
 _Strides = tuple[str, ...] | None  # Python expressions in the graph's size symbols.
 
 
@@ -24,10 +31,6 @@ class EagerGraph:
         self._input_strides = [_strides_of(node.meta.get("val")) for node in placeholders]
 
     def __call__(self, inputs: list[Any]) -> list[Any]:
-        import torch
-        from torch._guards import active_fake_mode
-        from torch.utils._python_dispatch import _disable_current_modes
-
         fake_mode = active_fake_mode()  # Under fake=True, what the graph allocates must be fake too.
         # Generated code is invisible to modes and to autograd: it bumps no version counter, and its views have no base.
         with (
@@ -60,9 +63,6 @@ class EagerGraph:
 
 
 def _runnable_copy(gm: Any) -> Any:
-    import torch
-    from torch._inductor import inductor_prims
-
     replacements = {
         # A real kernel may choose other strides than the fake one that was traced. Inductor does the same.
         torch.ops.aten.view.default: torch.ops.aten.reshape.default,
@@ -92,28 +92,19 @@ def _mutates(op: Any) -> bool:
 
 # torch's eager forms of these ignore the seed. A backward pass that recomputes a dropout mask must get the same one.
 def _random(size: Sequence[int], seed: Any, mode: str, **_: object) -> Any:
-    import torch
-
     return getattr(torch, mode)(size, generator=_generator(seed), device=seed.device, dtype=torch.float32)
 
 
 def _randint(low: int, high: int, size: Sequence[int], seed: Any) -> Any:
-    import torch
-
     return torch.randint(low, high, size, generator=_generator(seed), device=seed.device)
 
 
 def _generator(seed: Any) -> Any:
-    import torch
-    from torch._subclasses.fake_tensor import is_fake
-
     return None if is_fake(seed) else torch.Generator(seed.device).manual_seed(int(seed))
 
 
 def _symbol_places(example_inputs: Sequence[Any]) -> dict[str, tuple[int, str, int]]:
     """For each size symbol, the input that gives its value: the number itself, or a tensor's size or stride."""
-    import torch
-
     places: dict[str, tuple[int, str, int]] = {}
     for index, example in enumerate(example_inputs):
         values = [("", 0, example)]
@@ -130,8 +121,6 @@ def _read(argument: Any, what: Any, dimension: Any) -> Any:
 
 
 def _strides_of(example: Any) -> _Strides:
-    from torch.fx.experimental.symbolic_shapes import SymExprPrinter
-
     if not _is_strided(example):
         return None
     printer = SymExprPrinter()
@@ -139,8 +128,6 @@ def _strides_of(example: Any) -> _Strides:
 
 
 def _is_strided(value: Any) -> bool:
-    import torch
-
     return isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_nested
 
 
@@ -149,9 +136,6 @@ def _storage(value: Any) -> int | None:
 
 
 def _with_strides(value: Any, strides: _Strides, sizes: dict[str, int]) -> Any:
-    import torch
-    from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
-
     if strides is None or not _is_strided(value) or len(strides) != value.dim():
         return value
     try:

@@ -14,7 +14,6 @@ from types import SimpleNamespace
 from typing import Any
 
 from pytest_torchtrace.capture.emit import emit_notice
-from pytest_torchtrace.capture.inductor.eager_graph import EagerGraph
 from pytest_torchtrace.capture.patching import Original, Patches, when_imported
 
 # The stand-ins below are global, and lazy backward passes compile in autograd's threads.
@@ -51,6 +50,8 @@ def _generate_only(generate: Original, gm: Any, example_inputs: Any, /, *args: A
         return generate(gm, example_inputs, *args, **kwargs)
     with _generating, Patches("no_build") as patches:
         try:
+            from pytest_torchtrace.capture.inductor.eager_graph import EagerGraph
+
             eager = EagerGraph(gm, example_inputs, is_backward=bool(kwargs.get("is_backward")))
             _assume_a_compiler(patches)
             _load_instead(patches, gm, eager)
@@ -73,7 +74,7 @@ def _switch_caches_off(patches: Patches) -> None:
         patches.force(name, False)
 
 
-def _load_instead(patches: Patches, gm: Any, call: EagerGraph) -> None:
+def _load_instead(patches: Patches, gm: Any, call: Callable[..., Any]) -> None:
     """Loading the wrapper module is what builds its kernels."""
     from torch._inductor.codecache import code_hash
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from pytest_torchtrace.capture.inductor import replay
-from pytest_torchtrace.capture.inductor.caches import backward, bypasses, keys, shape_guards, threads
+from pytest_torchtrace.capture.inductor.caches import backward, shape_guards, threads
 from pytest_torchtrace.capture.patching import installing, when_imported
 
 
@@ -20,8 +20,12 @@ def install(undo: ExitStack, test_token: str) -> None:
 
     def install_for_inductor(compile_fx: object) -> None:
         with installing(undo, "cache_keys") as patches:
+            from pytest_torchtrace.capture.inductor.caches import keys
+
             keys.install(patches, test_token)
         with installing(undo, "cache_bypasses") as patches:
+            from pytest_torchtrace.capture.inductor.caches import bypasses
+
             bypasses.install(patches)
         with installing(undo, "cache_replay") as patches:
             replay.install(patches)

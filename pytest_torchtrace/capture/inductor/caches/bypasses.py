@@ -9,6 +9,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import torch
+from torch._dynamo.utils import count_calls, counters
+from torch._functorch._aot_autograd import autograd_cache
+from torch._inductor import config, utils
+from torch._inductor.codecache import FxGraphCache
+from torch._inductor.virtualized import V
+
 from pytest_torchtrace.capture.emit import emit
 from pytest_torchtrace.capture.patching import Original, Patches
 
@@ -25,19 +32,16 @@ def install(patches: Patches) -> None:
 
 
 def _inductor_cache_is_on() -> bool:
-    from torch._inductor import config, utils
-
     return not config.force_disable_caches and bool(config.fx_graph_cache or utils.should_use_remote_fx_graph_cache())
 
 
 @contextmanager
 def _only_looking(counter: str) -> Iterator[None]:
-    from torch._dynamo.utils import counters
-    from torch._functorch._aot_autograd.autograd_cache import BypassAOTAutogradCache, autograd_cache_key
+    make_key, bypass = autograd_cache.autograd_cache_key, autograd_cache.BypassAOTAutogradCache
 
     def refuse(*args: Any, **kwargs: Any) -> None:
-        autograd_cache_key(*args, **kwargs)
-        raise BypassAOTAutogradCache(_SWITCHED_OFF)
+        make_key(*args, **kwargs)
+        raise bypass(_SWITCHED_OFF)
 
     counted = counters[counter].copy()
     with Patches("cache_bypasses") as patches:
@@ -56,21 +60,14 @@ def _only_looking(counter: str) -> Iterator[None]:
 
 
 def _should_try_to_load(is_local: Original, /) -> bool:
-    from torch._dynamo import config
-    from torch._functorch._aot_autograd.autograd_cache import should_use_remote_autograd_cache
-
     # Under these, torch turns a bypass into an error. The first is torch 2.9's name.
-    strict = config.caching_precompile or getattr(config, "strict_precompile", False)
-    return bool(is_local() or not (strict or should_use_remote_autograd_cache()))
+    strict = torch._dynamo.config.caching_precompile or getattr(torch._dynamo.config, "strict_precompile", False)
+    return bool(is_local() or not (strict or autograd_cache.should_use_remote_autograd_cache()))
 
 
 def _load_or_look(try_load: Original, /, *args: Any, **kwargs: Any) -> Any:
-    from torch._dynamo.utils import counters
-    from torch._functorch import config
-    from torch._functorch._aot_autograd import autograd_cache
-
     is_on = autograd_cache.should_use_local_autograd_cache() or autograd_cache.should_use_remote_autograd_cache()
-    if is_on and (_inductor_cache_is_on() or config.strict_autograd_cache):
+    if is_on and (_inductor_cache_is_on() or torch._functorch.config.strict_autograd_cache):
         return try_load(*args, **kwargs)
     with _only_looking("aot_autograd"):
         result = try_load(*args, **kwargs)
@@ -80,12 +77,7 @@ def _load_or_look(try_load: Original, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _look_then_compile(original: Original, gm: Any, inputs: Any, /, *args: Any, **kwargs: Any) -> Any:
-    from torch._dynamo.utils import count_calls
-    from torch._functorch import config
-    from torch._inductor.codecache import FxGraphCache
-    from torch._inductor.virtualized import V
-
-    would_look = not (V.aot_compilation or config.bundled_autograd_cache or kwargs.get("fx_wrapper"))
+    would_look = not (V.aot_compilation or torch._functorch.config.bundled_autograd_cache or kwargs.get("fx_wrapper"))
     if would_look and not _inductor_cache_is_on() and count_calls(gm.graph):
         prepare_key = FxGraphCache.prepare_key
         with _only_looking("inductor"):

@@ -7,9 +7,13 @@ anything, so no hash would show every edit. A graph that depends on it is compil
 from __future__ import annotations
 
 import inspect
-import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
+
+import torch
+from torch._inductor import decomposition, lowering
+from torch._ops import OpOverload, OpOverloadPacket
+from torch.utils._pytree import tree_leaves
 
 from pytest_torchtrace.capture.cost.lines import all_nodes
 
@@ -23,13 +27,10 @@ _TORCHS_PACKAGES = frozenset({"torch", "builtins", "operator", "_operator", "mat
 
 def affect_tracing(module: Any, inputs: Any, decompositions: Mapping[Any, Any] | None) -> bool:
     """Whether AOTAutograd runs such code when it traces this graph of Dynamo's."""
-    import torch
-    from torch._inductor.decomposition import select_decomp_table
-
-    if decompositions != select_decomp_table():  # A backend of the user's, with its own.
+    if decompositions != decomposition.select_decomp_table():  # A backend of the user's, with its own.
         return True
     # Which of ATen's ops the graph comes down to is known only after tracing. Inductor's own cache still serves it.
-    if any(_is_users(function) and not _is_users(op) for op, function in select_decomp_table().items()):
+    if any(_is_users(function) and not _is_users(op) for op, function in decomposition.select_decomp_table().items()):
         return True
     if any(isinstance(value, torch.Tensor) and _is_users(type(value)) for value in inputs):
         return True
@@ -45,9 +46,6 @@ def affect_lowering(module: Any) -> bool:
 
 def custom_op_results(module: Any) -> Iterator[str]:
     """What Inductor takes from a custom op that it only calls: its tags, and the layout that its fake gives."""
-    import torch
-    from torch.utils._pytree import tree_leaves
-
     for node in all_nodes(module):
         for op in filter(_is_users, _called_by(node)):
             tensors = [value for value in tree_leaves(node.meta.get("val")) if isinstance(value, torch.Tensor)]
@@ -57,11 +55,8 @@ def custom_op_results(module: Any) -> Iterator[str]:
 
 def rules_for_aten() -> list[str]:
     """Inductor's decompositions and lowerings of ATen's own ops, which shows one that is added, replaced or removed."""
-    from torch._inductor.decomposition import select_decomp_table
-    from torch._ops import OpOverload
-
     rules = []
-    for kind, table in (("decomposition", select_decomp_table()), ("lowering", _lowerings())):
+    for kind, table in (("decomposition", decomposition.select_decomp_table()), ("lowering", _lowerings())):
         for op, function in table.items():
             if isinstance(op, OpOverload) and op.name().startswith("aten::"):
                 rules.append(f"{kind} {op.name()} {_users_code(function) if _is_users(function) else ''}")
@@ -70,25 +65,20 @@ def rules_for_aten() -> list[str]:
 
 def _lowerings() -> dict[Any, Any]:
     """Without the fallbacks, which Inductor adds for an op that has no lowering when it first meets that op."""
-    from torch._inductor.lowering import lowerings
-
-    return {op: function for op, function in lowerings.items() if not hasattr(function, "_is_fallback_handler")}
+    return {op: rule for op, rule in lowering.lowerings.items() if not hasattr(rule, "_is_fallback_handler")}
 
 
 def _called_by(node: Any) -> list[Any]:
     """A higher-order op, such as `auto_functionalized`, has the op that it calls among its arguments."""
-    from torch._ops import OpOverload
-
     if node.op != "call_function":
         return []
     return [node.target, *(argument for argument in node.args if isinstance(argument, OpOverload))]
 
 
 def _is_users(function: Any) -> bool:
-    ops = sys.modules["torch._ops"]
-    if isinstance(function, ops.OpOverloadPacket):
+    if isinstance(function, OpOverloadPacket):
         return function._qualified_op_name.partition("::")[0] not in _TORCHS_NAMESPACES
-    if isinstance(function, ops.OpOverload):
+    if isinstance(function, OpOverload):
         return function.namespace not in _TORCHS_NAMESPACES
     module = getattr(getattr(function, "func", function), "__module__", None) or "builtins"
     return module.partition(".")[0] not in _TORCHS_PACKAGES

@@ -14,6 +14,11 @@ from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import Any
 
+import torch
+from torch._inductor import debug
+from torch._inductor.codecache import FxGraphCache
+
+from pytest_torchtrace.capture.cost import hooking as cost
 from pytest_torchtrace.capture.cost.lines import all_nodes
 from pytest_torchtrace.capture.inductor import replay
 from pytest_torchtrace.capture.inductor.caches import extensions
@@ -29,8 +34,6 @@ _can_compile = ContextVar("can_compile", default=False)
 
 
 def install(patches: Patches, test_token: str) -> None:
-    from pytest_torchtrace.capture.cost import hooking as cost  # It imports torch.
-
     def fx_key(original: Original, gm: Any, /, *args: Any, **kwargs: Any) -> tuple[str, list[str]]:
         key, components = original(gm, *args, **kwargs)
         original_ops = [str(node.meta.get("original_aten")) for node in all_nodes(gm)]
@@ -81,15 +84,11 @@ def _digest(parts: list[str]) -> str:
 
 def _measured() -> str:
     """Names the sort of journal. While a GPU is being predicted, one lacks the CPU's estimates."""
-    from torch._inductor import debug
-
     estimates: Any = debug.log_runtime_and_tensor_meta
     return _digest([_JOURNAL_FORMAT, estimates.__module__, *getattr(estimates, "torchtrace_features", ())]) + _MEASURED
 
 
 def _circumstances() -> list[str]:
-    from torch._inductor.codecache import FxGraphCache
-
     # torch would load loops that were tiled for one vector width and build them for the other.
     parts = [os.environ.get("ATEN_CPU_CAPABILITY", ""), CACHED_FORMAT, *extensions.rules_for_aten()]
     shape_env = FxGraphCache._get_shape_env()
@@ -101,8 +100,6 @@ def _circumstances() -> list[str]:
 
 def _aliases(inputs: Any) -> list[str]:
     """The inputs that share memory. If one of them is mutated, AOTAutograd builds another graph where they overlap."""
-    import torch
-
     sharing: dict[int, list[tuple[int, object]]] = {}
     for index, value in enumerate(inputs):
         if isinstance(value, torch.Tensor) and value.layout == torch.strided and torch._C._has_storage(value):

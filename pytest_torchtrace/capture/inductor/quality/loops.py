@@ -12,6 +12,12 @@ from typing import Any
 
 import sympy
 from msgspec.structs import replace
+from torch._inductor import ir
+from torch._inductor.codegen.cpp import VECTORIZABLE_DTYPES, CppScheduling, OuterLoopFusedSchedulerNode, TilingSelect
+from torch._inductor.codegen.cpp_utils import _get_dtype_from_loopbodies
+from torch._inductor.cpu_vec_isa import VecAVX2
+from torch._inductor.scheduler import FusedSchedulerNode, SchedulerNode
+from torch._inductor.virtualized import V
 
 from pytest_torchtrace.capture.cost import flops
 from pytest_torchtrace.capture.cost.lines import Lines
@@ -33,16 +39,11 @@ _is_asking = ContextVar("is_asking", default=False)
 
 
 def pick_instruction_set(original: Original, /) -> Any:
-    from torch._inductor.cpu_vec_isa import VecAVX2
-
     return VecAVX2() if _is_asking.get() else original()
 
 
 def add_loops(report: CodeReport, graph: Any, lines: Lines) -> None:
     """`graph` is a `GraphLowering` that has generated its code."""
-    from torch._inductor import ir
-    from torch._inductor.virtualized import V
-
     order = {node: index for index, node in enumerate(graph.module.graph.nodes)}
     with V.set_graph_handler(graph):
         for parts in _cpp_loops(graph.scheduler):
@@ -62,9 +63,6 @@ def add_loops(report: CodeReport, graph: Any, lines: Lines) -> None:
 
 def _cpp_loops(scheduler: Any) -> Iterator[list[Any]]:
     """The nodes of each loop nest. Those that only share their outer loops are vectorised each on its own."""
-    from torch._inductor.codegen.cpp import CppScheduling, OuterLoopFusedSchedulerNode
-    from torch._inductor.scheduler import FusedSchedulerNode, SchedulerNode
-
     for kernel in scheduler.nodes:
         if not isinstance(kernel, SchedulerNode | FusedSchedulerNode) or kernel.is_template():
             continue
@@ -74,9 +72,6 @@ def _cpp_loops(scheduler: Any) -> Iterator[list[Any]]:
 
 
 def _can_be_vectorised(parts: list[Any]) -> bool:
-    from torch._inductor.codegen.cpp import TilingSelect
-    from torch._inductor.virtualized import V
-
     before = _is_asking.set(True)
     try:
         with V.graph.sizevars.shape_env.suppress_guards():
@@ -87,9 +82,6 @@ def _can_be_vectorised(parts: list[Any]) -> bool:
 
 
 def _scalar_site(parts: list[Any], origins: list[Any], lines: Lines) -> Site:
-    from torch._inductor.codegen.cpp import VECTORIZABLE_DTYPES
-    from torch._inductor.codegen.cpp_utils import _get_dtype_from_loopbodies
-
     dtypes = set(_get_dtype_from_loopbodies([part._body for part in parts])) - {None, *VECTORIZABLE_DTYPES}
     if not dtypes:
         return _site(origins[::-1], lines, "too many of its reads and writes are not contiguous")
