@@ -192,6 +192,61 @@ def test_a_new_sync_needs_no_target_and_one_taken_into_the_graph_is_not_new(proj
     )
 
 
+def test_an_assertion_is_a_sync_in_the_model_and_none_on_the_test_side(project):
+    project.write(
+        "checked.py",
+        """
+        import torch
+
+        def assert_finite(x):
+            if not x.isfinite().all():
+                raise ValueError
+
+        class Net(torch.nn.Module):
+            def __init__(self, check):
+                super().__init__()
+                self.check = check
+
+            def forward(self, x):
+                self.check(x)
+                return x.sin()
+
+        def with_torch_assert(x):
+            torch._assert(x.isfinite().all(), "not finite")
+        """,
+    )
+    project.write("tests/finite.py", "def check(x):\n    assert x.isfinite().all()\n")
+    project.write(
+        "tests/test_a.py",
+        """
+        import pytest, torch, checked, finite
+
+        def unchecked(x):
+            pass
+
+        def hook(x):
+            assert x.isfinite().all()
+            checked.assert_finite(x)
+            torch.testing.assert_close(x, x)
+
+        @pytest.mark.torchtrace(max_syncs=100, snapshot=False)
+        @pytest.mark.parametrize("in_model, in_test, syncs", [
+            (checked.assert_finite, unchecked, 3),
+            (checked.with_torch_assert, unchecked, 3),
+            (hook, unchecked, 0),
+            (unchecked, checked.assert_finite, 0),
+            (unchecked, finite.check, 0),
+        ])
+        def test_it(torchtrace, in_model, in_test, syncs):
+            net = checked.Net(in_model)
+            for _ in range(3):
+                in_test(net(torch.ones(2)))
+            assert torchtrace.cost.syncs == syncs
+        """,
+    )
+    project.run("-o", "pythonpath=.").assert_outcomes(passed=5)
+
+
 @pytest.mark.parametrize("name", ["eig", "eigvals", "svdvals", "matrix_rank", "cond", "ldl_factor"])
 def test_what_linalg_documents_as_a_sync_is_one_in_a_graph(name):
     function = getattr(torch.linalg, name)

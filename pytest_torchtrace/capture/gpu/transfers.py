@@ -54,7 +54,7 @@ class Transfers:
         may_move = name != "cpu" if is_on_host else may_go_to_host
         if not may_move or is_graph(frame) or module_of(frame).startswith("torch.") or torch.compiler.is_compiling():
             return None
-        scope = running[0].scope_at(frame) if running else None
+        scope = scope_at(frame)
         if scope is None or scope.role == "ignored" or not tensor.is_cpu:
             return None
         is_literal = scope.caller is not None and may_go_to_host
@@ -138,6 +138,11 @@ class Transfers:
             for index in args[1]:
                 if (name := self._host.name_of(index)) is not None and index.dim():
                     self._report(Copy(name, False, size_of(index), True))
+
+
+def scope_at(frame: FrameType) -> Scope | None:
+    """None without the meter, and in a thread that it does not follow."""
+    return running[0].scope_at(frame) if running else None
 
 
 def size_of(tensor: Any) -> int:

@@ -18,7 +18,7 @@ from pytest_torchtrace.capture.gpu.crossings import Crossing, GraphSides
 from pytest_torchtrace.capture.gpu.host import HostTensors
 from pytest_torchtrace.capture.gpu.ledger import GpuLedger
 from pytest_torchtrace.capture.gpu.reads import Reads
-from pytest_torchtrace.capture.gpu.transfers import Transfers
+from pytest_torchtrace.capture.gpu.transfers import Transfers, scope_at
 from pytest_torchtrace.capture.patching import Original, hidden_from_dynamo, installing, when_imported
 from pytest_torchtrace.capture.reporting import reported
 from pytest_torchtrace.capture.run.ledger import HeardOp
@@ -160,7 +160,7 @@ class Watcher:
             frame, in_graph = _reader()
             if frame is None:
                 return
-            scope = running[0].scope_at(frame) if running else None
+            scope = scope_at(frame)
             is_in_a_step = any(it.f_code.co_name == "compile_wrapper" for it in callers()) or (
                 scope is not None and scope.role == "work" and bool(scope.module.path)
             )
@@ -182,8 +182,7 @@ def _reader() -> tuple[FrameType | None, bool]:
     for frame in callers():
         module = module_of(frame)
         if is_users(frame) and not module.startswith("_pytest"):
-            is_assertion = any(it.f_code.co_name.lstrip("_").startswith("assert") for it in callers())
-            return (frame if in_graph or not (is_assertion or _is_asserting(frame)) else None), in_graph
+            return (frame if in_graph or not _is_asserting(frame) else None), in_graph
         in_graph = in_graph or is_graph(frame)
         is_torchs_own = module.startswith(_NOT_THE_PROGRAM) and not module.startswith(_PASSING_ON)
         if module.startswith(_COMPILING) or (is_torchs_own and not in_graph):
@@ -193,6 +192,22 @@ def _reader() -> tuple[FrameType | None, bool]:
 
 def _is_asserting(frame: FrameType) -> bool:
     """An assertion in the code under test waits for the GPU like any other read, so only a test's own is left out."""
+    if _is_the_tests(frame) and frame.f_lineno in assertion_lines(frame.f_code.co_filename):
+        return True
+    # A function such as `assert_close` is the test's check too, unless the model calls it.
+    askers = (it.f_back for it in callers() if it.f_back and it.f_code.co_name.lstrip("_").startswith("assert"))
+    return any(_is_the_tests(asker) or not _is_in_a_model(asker) for asker in askers)
+
+
+def _is_the_tests(frame: FrameType) -> bool:
+    """The meter knows the test side. Inside a call, as in a test's hook, and in other threads, the name has to tell."""
     name = module_of(frame).rpartition(".")[2]
-    is_test = name.startswith(("test", "conftest")) or name.endswith("_test") or "@pytest_ar" in frame.f_globals
-    return is_test and frame.f_lineno in assertion_lines(frame.f_code.co_filename)
+    if name.startswith(("test", "conftest")) or name.endswith("_test") or "@pytest_ar" in frame.f_globals:
+        return True
+    scope = scope_at(frame)
+    return scope is not None and scope.caller is None
+
+
+def _is_in_a_model(frame: FrameType) -> bool:
+    scope = scope_at(frame)
+    return scope is not None and bool(scope.entry or scope.module.path)
