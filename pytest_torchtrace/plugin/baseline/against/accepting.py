@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,10 +29,19 @@ class Accepting:
             self._note_unmatched(list(outcomes.values()))
 
     def _widen_commands(self, outcomes: dict[str, dict[str, Any]]) -> None:
-        """A test knew only its own size. Its command is to accept the cause for all tests."""
+        """A test knew only its own findings. Its command is to accept its causes in all tests.
+
+        The terminal shows a cause for one test only, so that takes in what follows from it in the others.
+        """
         sizes = largest([outcome["to_accept"] for outcome in outcomes.values()])
+        parts: dict[str, set[str]] = defaultdict(set)  # By the cause that they are shown as.
+        for outcome in outcomes.values():
+            shown_as = outcome["shown_as"]
+            for key in shown_as.values():
+                parts[key].update(it for it in outcome["to_accept"] if shown_as.get(it, key) == key)
         for test, outcome in outcomes.items():
-            result, command = outcome["result"], accepting_command({it: sizes[it] for it in outcome["to_accept"]})
+            causes = [*outcome["to_accept"], *(it for key in outcome["shown_as"].values() for it in sorted(parts[key]))]
+            result, command = outcome["result"], accepting_command({it: sizes[it] for it in causes})
             own, result["update_command"] = one_line(result.get("update_command", "")), command
             traceback = getattr(getattr(self._failures.get(test), "longrepr", None), "reprtraceback", None)
             for entry in getattr(traceback, "reprentries", ()) if own else ():

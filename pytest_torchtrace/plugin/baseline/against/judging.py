@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import filterfalse
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -11,7 +12,7 @@ from pytest_torchtrace.compare.causes import grouped
 from pytest_torchtrace.compare.rules import apply_rules
 from pytest_torchtrace.facts.findings import COSTS, PREDICTED, Finding, failing, worst_first
 from pytest_torchtrace.facts.run.reading import compiles_by_itself
-from pytest_torchtrace.plugin.acceptance import KEY, Acceptance, accepting_command, cause_of, sizes_by_cause
+from pytest_torchtrace.plugin.acceptance import KEY, Acceptance, accepting_command, cause_of, largest, sizes_by_cause
 from pytest_torchtrace.plugin.base import FIRST, Base
 from pytest_torchtrace.plugin.baseline.against.runs import can_be_compared, figures_digest, runs_of, totals_of, weighed
 from pytest_torchtrace.plugin.state.decision import Decide, Decision
@@ -62,7 +63,7 @@ def standing(findings: Sequence[Finding], test: TracedTest, base: Base, *, is_ow
     With `is_own_run`, their costs are those of the test's own run, which can be confirmed by running it again.
     """
     kept, ignored, accepted = _sifted(findings, test, base)
-    failed_by = [found for found in kept if failing([found], test.settings.fail_on)]
+    failed_by = _those_that_fail(kept, test)
     if is_own_run and _needs_a_trial(failed_by, test):
         from pytest_torchtrace.plugin.baseline.against.confirming import trial_of
 
@@ -78,11 +79,23 @@ def standing(findings: Sequence[Finding], test: TracedTest, base: Base, *, is_ow
         test.notices.append(f"accepted by commit {acceptance.commit}: {acceptance.text}")
         lines = (it.text for it in base.acceptances if it.cause == acceptance.cause)  # One may have raised the size.
         test.for_the_run.setdefault("acceptances", []).extend(lines)
-    return grouped(_with_exceeded_limits(found, test, base) for found in kept)
+    causes = grouped(_with_exceeded_limits(found, test, base) for found in kept)
+    _note_what_to_accept(kept, causes, test, base)
+    return causes
 
 
-def explain_failure(findings: Sequence[Finding], test: TracedTest, base: Base) -> None:
-    """Gives a test that fails on these findings its notes, and the command that would accept them."""
+def _note_what_to_accept(findings: list[Finding], causes: list[Finding], test: TracedTest, base: Base) -> None:
+    """`causes` are the findings once grouped. `Accepting` widens the command when all tests have run."""
+    root, noted = _root(test, base), test.for_the_run
+    if sizes := sizes_by_cause(_those_that_fail(findings, test), root):
+        noted["to_accept"] = dict(largest([noted.get("to_accept", {}), sizes]))
+        leads = (found for found in _those_that_fail(causes, test) if not found.secondary)
+        noted.setdefault("shown_as", {}).update({cause_of(it, root): " ".join(cause_key(it)) for it in leads})
+        test.accepting_command = accepting_command(noted["to_accept"])
+
+
+def explain_failure(_findings: Sequence[Finding], test: TracedTest, base: Base) -> None:
+    """Gives a test that fails its notes, and the command that would accept its findings."""
     from pytest_torchtrace.plugin.baseline.against.edited_tests import edited_tests
 
     item, own = test.item, base.result(test.item.nodeid).own_version
@@ -93,9 +106,8 @@ def explain_failure(findings: Sequence[Finding], test: TracedTest, base: Base) -
         test.notices.insert(
             0, "this test is new or edited: the base may have ignored an argument that it does not know"
         )
-    causes = sizes_by_cause((it for it in findings if failing([it], test.settings.fail_on)), test.settings.root)
-    test.for_the_run["to_accept"] = dict(causes)
-    test.accepting_command = accepting_command(causes)
+    if causes := test.for_the_run.get("to_accept"):  # Those of its shared fixtures too.
+        test.accepting_command = accepting_command(causes)
 
 
 def _sifted(
@@ -108,7 +120,17 @@ def _sifted(
 
 
 def _failing(findings: Sequence[Finding], test: TracedTest, base: Base) -> list[Finding]:
-    return [found for found in _sifted(findings, test, base)[0] if failing([found], test.settings.fail_on)]
+    return _those_that_fail(_sifted(findings, test, base)[0], test)
+
+
+def _those_that_fail(findings: Sequence[Finding], test: TracedTest) -> list[Finding]:
+    return [found for found in findings if failing([found], test.settings.fail_on)]
+
+
+def _root(test: TracedTest, base: Base) -> Path:
+    """A line names its file as git does, so that it holds in every clone, wherever pytest's root directory is."""
+    top = base.repository.top
+    return top if test.settings.root.is_relative_to(top) else test.settings.root
 
 
 def _worst_cause(findings: Sequence[Finding]) -> str:
@@ -117,11 +139,9 @@ def _worst_cause(findings: Sequence[Finding]) -> str:
 
 def _accepted(findings: Sequence[Finding], test: TracedTest, base: Base) -> dict[Acceptance, list[Finding]]:
     """A cause is accepted as a whole, or not at all."""
-    root, accepted = test.settings.root, {}
+    root, accepted = _root(test, base), {}
     if base.acceptances:
-        for cause, sizes in sizes_by_cause(
-            (it for it in findings if failing([it], test.settings.fail_on)), root
-        ).items():
+        for cause, sizes in sizes_by_cause(_those_that_fail(findings, test), root).items():
             if line := next((it for it in base.acceptances if it.cause == cause and it.covers(sizes)), None):
                 accepted[line] = [found for found in findings if cause_of(found, root) == cause]
     return accepted
@@ -129,7 +149,7 @@ def _accepted(findings: Sequence[Finding], test: TracedTest, base: Base) -> dict
 
 def _with_exceeded_limits(found: Finding, test: TracedTest, base: Base) -> Finding:
     for line in base.acceptances:
-        if line.cause == cause_of(found, test.settings.root) and failing([found], test.settings.fail_on):
+        if line.cause == cause_of(found, _root(test, base)) and failing([found], test.settings.fail_on):
             test.for_the_run.setdefault("acceptances", []).append(line.text)
             return replace(found, details=(*found.details, f"this is more than in {line.commit}: {KEY}: {line.text}"))
     return found
