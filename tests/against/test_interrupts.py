@@ -72,3 +72,36 @@ def test_the_next_run_removes_the_private_copy_that_a_killed_one_left(waiting, g
     with scratch_folder(outside=git.path):
         pass
     assert not list(scratch.iterdir())
+
+
+COMPILES_FOR_LONG = """
+import time, torch
+
+@torch.compiler.disable
+def wait():
+    time.sleep(60)
+
+class Net(torch.nn.Module):
+    def forward(self, x):
+        if torch.compiler.is_compiling():
+            wait()
+        return x + 1
+
+def test_a():
+    Net()(torch.ones(2))
+"""
+
+
+def test_ctrl_c_lets_the_base_remove_its_own_temporary_folders(project, git):
+    scratch = project.pytester.mkdir("scratch")
+    git.commit({"test_a.py": COMPILES_FOR_LONG, "pytest.ini": "[pytest]\ntorchtrace_compile_backend = eager"})
+    process = subprocess.Popen(
+        [sys.executable, "-m", "pytest", *LIGHT, "--torchtrace-against=main", "--torchtrace-compile"],
+        env={**os.environ, "TMPDIR": str(scratch)},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    while not list(scratch.glob("torchtrace-compiles-*/*")) and process.poll() is None:
+        time.sleep(0.05)
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == pytest.ExitCode.INTERRUPTED
+    assert not list(scratch.glob("torchtrace-*"))

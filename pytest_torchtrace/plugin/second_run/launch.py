@@ -35,6 +35,7 @@ _ONLY_HERE: dict[str, object] = {
 }
 _INI_ONLY_HERE = {"torchtrace": False, "torchtrace_dir": "", "torchtrace_report": "", "torchtrace_budget": ""}
 _LAST_LINES = 25
+_SECONDS_TO_CLEAN_UP = 5
 
 
 class StoppedEarly(Exception):
@@ -160,7 +161,7 @@ class SecondRun:
                     while process.poll() is None:
                         progress.wait()
                 finally:
-                    _kill_with_descendants(process)
+                    _end_with_descendants(process)
             whole_lines = events.read_bytes().rpartition(b"\n")[0]
             last = {event.test: event for event in msgspec.json.Decoder(Event).decode_lines(whole_lines)}
             return last, output.read_text(encoding="utf-8", errors="replace"), process.returncode
@@ -198,18 +199,24 @@ class SecondRun:
         return [sys.executable, *start, *given[:end], *added, *given[end:]]
 
 
-def _kill_with_descendants(process: Any) -> None:
-    """The group holds those whose parent has ended, and the tree those that have started a group of their own."""
+def _end_with_descendants(process: Any) -> None:
+    """A pytest that still runs gets Ctrl-C first, so that it can tear down its fixtures and remove its folders."""
     descendants = []
-    with suppress(psutil.Error):
-        descendants = [process, *process.children(recursive=True)]
-    if sys.platform != "win32":
-        with suppress(OSError):
-            os.killpg(process.pid, signal.SIGKILL)
-    for descendant in descendants:
-        with suppress(psutil.Error):
-            descendant.kill()
-    process.wait()
+    try:
+        with suppress(psutil.Error, OSError):
+            descendants = [process, *process.children(recursive=True)]
+            if sys.platform != "win32":
+                os.killpg(process.pid, signal.SIGINT)
+                process.wait(_SECONDS_TO_CLEAN_UP)
+    finally:
+        # The group holds those whose parent has ended, and the tree those that have started a group of their own.
+        if sys.platform != "win32":
+            with suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
+        for descendant in descendants:
+            with suppress(psutil.Error):
+                descendant.kill()
+        process.wait()
 
 
 def _ending(test: str, events: Mapping[str, Event]) -> Event:
