@@ -173,6 +173,24 @@ def test_a_test_whose_cost_varies_is_not_judged(project, git):
     result.stdout.fnmatch_lines(["not compared:", "  test_a.py::test_varies: its cost varies from run to run*"])
 
 
+def test_a_test_that_varies_is_not_judged_because_a_few_runs_agree(project, git):
+    """Each side draws the size that it had in the suite three more times, and only then the other."""
+    tests = f"""
+        import os, pathlib, torch, model
+        def test_varies():
+            side = pathlib.Path("side").read_text()
+            with open(os.path.join({str(project.path)!r}, side), "a") as runs:
+                runs.write("x")
+                is_large = (side == "branch") == (runs.tell() <= 4)
+            model.head(torch.ones(2, 64 if is_large else 8, 16), torch.ones(16, 64))
+    """
+    git.commit({"model.py": EVERY, "test_a.py": tests, "pytest.ini": "", "side": "base"})
+    git.write({"side": "branch"})
+    result = project.run("--torchtrace-against=main")
+    assert result.ret == 0
+    result.stdout.fnmatch_lines(["  test_a.py::test_varies: its cost varies from run to run*"])
+
+
 def test_a_sibling_is_taken_to_vary_only_after_three_have(tmp_path, monkeypatch):
     tried = []
 

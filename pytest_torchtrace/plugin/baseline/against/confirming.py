@@ -2,7 +2,7 @@
 
 Work that a library does once, such as filling a cache, falls on whichever test comes first. And a test may draw its
 sizes at random. So the test runs alone, in a fresh process, on both sides. The first time, it pays for all that is
-done once. It then runs twice more, which shows what it costs as a rule, and whether that varies. Only that is judged.
+done once. Its later runs show what it costs as a rule, and whether that varies. Only that is judged.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ VARIES = "its cost varies from run to run, so it is not judged"
 _DONE_ONCE = "work that is done only once fell on this test; it is not judged"
 _WAS_DONE = "at the base, an earlier test had done work that is done only once; it was run there again, alone"
 _NOT_ALONE = "its cost is not judged, since the two sides ran in another order and it does not pass alone"
-_REPEATS = 3
+_REPEATS = 5  # A test that draws one of two sizes then seems steady on both sides once in 64 trials.
 _ENOUGH_TO_GENERALISE = 3  # If so many parameters of one test function vary, the rest are taken to.
 _JITTER = 0.01
 
