@@ -121,6 +121,7 @@ def test_work_that_is_done_once_fails_no_test_until_it_is_done_every_time(projec
         result = project.run("--torchtrace-against=main", "-k", "second")
         result.assert_outcomes(passed=1 - failed, failed=failed)
         result.stdout.fnmatch_lines(["against the merge base*cached*", "1 of 1 test compared with the base"])
+        assert ("torchtrace: FLOPs" in result.stdout.str()) == bool(failed)
 
 
 def test_no_test_fails_on_filling_a_new_cache_on_a_few_more_bytes_or_on_a_larger_doctest(project, git):

@@ -37,7 +37,8 @@ def compare_eager_run(test: TracedTest, base: Base) -> list[Finding]:
             findings = [it for it in findings if it.edited or failing([it], test.settings.fail_on)]
         findings = standing(findings, test, base, is_own_run=True)
     if "not_compared" not in test.for_the_run:
-        costs = (before if at_base.own_version != "tests" else None), after
+        is_like_for_like = at_base.own_version != "tests" and not test.for_the_run.get("cost_is_by_chance")
+        costs = (before if is_like_for_like else None), after
         test.decisions.append(Decision(path=base.snapshots, replacement=lambda: None, costs=lambda: costs))
         test.compared.append(base.snapshots)
     return findings
@@ -70,6 +71,7 @@ def standing(findings: Sequence[Finding], test: TracedTest, base: Base, *, is_ow
         trial = trial_of(test, base, _worst_cause(failed_by), lambda found: bool(_failing(found, test, base)))
         if trial.findings is not None:
             kept, ignored, accepted = _sifted([*filterfalse(_is_cost, findings), *trial.findings], test, base)
+            test.for_the_run["cost_is_by_chance"] = not trial.is_confirmed
         test.notices += filter(None, [trial.note])
         if not trial.is_judged:
             test.for_the_run["not_compared"] = trial.note
