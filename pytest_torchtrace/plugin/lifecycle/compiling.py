@@ -9,6 +9,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -70,6 +71,7 @@ def hidden_compile_for(test: TracedTest) -> HiddenCompile | None:
     return HiddenCompile()
 
 
+@cache  # It is asked after collection, and again at the test's setup.
 def _was_recorded_so(nodeid: str, store: Store) -> bool:
     """Otherwise a run without the option would fail the test, and an update would delete its snapshot."""
     try:
