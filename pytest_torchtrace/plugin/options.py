@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,28 @@ import pytest
 
 FAIL_ON = ("change", "regression")
 _FIXTURES = frozenset({"torchtrace", "assert_artifact"})
+# The help, the type and the default of each.
+INI_KEYS: dict[str, tuple[str, Any, object]] = {
+    "torchtrace": ("as --torchtrace", "bool", False),
+    "torchtrace_snapshot_dir": ("the folder of snapshots, from the root directory", "string", "snapshots"),
+    "torchtrace_fail_on": ("as --torchtrace-fail-on", "string", ""),
+    "torchtrace_dir": ("as --torchtrace-dir, from the root directory", "string", ""),
+    "torchtrace_report": ("as --torchtrace-report, from the root directory", "linelist", []),
+    "torchtrace_target": ("as --torchtrace-target", "string", ""),
+    "torchtrace_targets": ("a file with more GPU targets, from the root directory", "string", ""),
+    "torchtrace_no_build": ("as --torchtrace-no-build", "bool", False),
+    "torchtrace_compile": ("as --torchtrace-compile", "bool", False),
+    "torchtrace_compile_backend": ("the backend of --torchtrace-compile", "string", "inductor"),
+    "torchtrace_compile_timeout": ("the seconds that it may take for each model", "string", "120"),
+    "torchtrace_reset": ("reset Dynamo before each traced test", "bool", True),
+    "torchtrace_seed": ("seed the random generators before each traced test", "bool", True),
+    "torchtrace_eager": ("against a ref, compare tests that compile nothing too", "bool", True),
+    "torchtrace_share": ("ignored files or folders that the base may read in place", "linelist", []),
+    "torchtrace_rules": ("lines of `ignore|change|regression KIND [GLOB]`; the last wins", "linelist", []),
+    "torchtrace_facts": ("the facts to store and compare; all by default", "args", []),
+    "torchtrace_tolerance": ("how far a cost may move, as `5%` or `flops=1% peak_bytes=10%`", "string", ""),
+    "torchtrace_budget": ("limits for every traced test, as lines of `name = value`", "linelist", []),
+}
 
 
 def has_our_fixture(item: pytest.Item) -> bool:
@@ -57,53 +80,19 @@ def add_options(parser: pytest.Parser) -> None:
     group.addoption(
         "--torchtrace-target", metavar="NAME", help="also record the kernels that this GPU would get, such as h100"
     )
-    _add_ini_keys(parser)
-
-
-def _add_ini_keys(parser: pytest.Parser | _KeyNames) -> None:
-    parser.addini("torchtrace", "as --torchtrace", type="bool", default=False)
-    parser.addini("torchtrace_snapshot_dir", "the folder of snapshots, from the root directory", default="snapshots")
-    parser.addini("torchtrace_fail_on", "as --torchtrace-fail-on", default="")
-    parser.addini("torchtrace_dir", "as --torchtrace-dir, from the root directory", default="")
-    parser.addini("torchtrace_report", "as --torchtrace-report, from the root directory", type="linelist")
-    parser.addini("torchtrace_target", "as --torchtrace-target", default="")
-    parser.addini("torchtrace_targets", "a file with more GPU targets, from the root directory", default="")
-    parser.addini("torchtrace_no_build", "as --torchtrace-no-build", type="bool", default=False)
-    parser.addini("torchtrace_compile", "as --torchtrace-compile", type="bool", default=False)
-    parser.addini("torchtrace_compile_backend", "the backend of --torchtrace-compile", default="inductor")
-    parser.addini("torchtrace_compile_timeout", "the seconds that it may take for each model", default="120")
-    parser.addini("torchtrace_reset", "reset Dynamo before each traced test", type="bool", default=True)
-    parser.addini("torchtrace_seed", "seed the random generators before each traced test", type="bool", default=True)
-    parser.addini(
-        "torchtrace_eager", "against a ref, compare tests that compile nothing too", type="bool", default=True
-    )
-    parser.addini("torchtrace_share", "ignored files or folders that the base may read in place", type="linelist")
-    parser.addini("torchtrace_rules", "lines of `ignore|change|regression KIND [GLOB]`; the last wins", type="linelist")
-    parser.addini("torchtrace_facts", "the facts to store and compare; all by default", type="args")
-    parser.addini("torchtrace_tolerance", "how far a cost may move, as `5%` or `flops=1% peak_bytes=10%`", default="")
-    parser.addini("torchtrace_budget", "limits for every traced test, as lines of `name = value`", type="linelist")
-
-
-class _KeyNames(list[str]):
-    def addini(self, name: str, *_: object, **__: object) -> None:
-        self.append(name)
-
-
-def ini_keys() -> list[str]:
-    names = _KeyNames()
-    _add_ini_keys(names)
-    return names
+    for name, (text, kind, default) in INI_KEYS.items():
+        parser.addini(name, text, type=kind, default=copy(default))  # `addinivalue_line` appends to a list.
 
 
 def is_asked_for(config: pytest.Config) -> bool:
     """Whether an option needs the plugin before any test does."""
-    flags = ("", "_update", "_prune", "_no_build", "_dir", "_report", "_target", "_only", "_warm_start", "_order")
-    if any(config.getoption(f"torchtrace_{name}") is not None for name in ("against", "min_compared")):
-        return True
-    if config.getoption("torchtrace_explain") or config.getoption("torchtrace_compile") or ini(config, "_compile"):
-        return True
-    keys = ("", "_no_build", "_target", "_budget")
-    return any(config.getoption(f"torchtrace{flag}") for flag in flags) or any(ini(config, key) for key in keys)
+    given = (value for name, value in our_options(config).items() if name != "torchtrace_fail_on")
+    keys = ("", "_no_build", "_target", "_budget", "_compile")
+    return any(it is not None and it is not False for it in given) or any(ini(config, key) for key in keys)
+
+
+def our_options(config: pytest.Config) -> dict[str, object]:
+    return {name: value for name, value in vars(config.option).items() if name.startswith("torchtrace")}
 
 
 def ini(config: pytest.Config, suffix: str) -> object:

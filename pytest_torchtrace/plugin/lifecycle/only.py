@@ -13,7 +13,7 @@ from pytest_torchtrace.facts.findings import plural
 from pytest_torchtrace.plugin.options import OUTCOMES
 from pytest_torchtrace.plugin.second_run.order import plain_id
 from pytest_torchtrace.plugin.settings import Settings
-from pytest_torchtrace.snapshot.file_format import SnapshotError
+from pytest_torchtrace.plugin.state.traced import has_files
 from pytest_torchtrace.snapshot.store import Store
 
 _CACHE_KEY = "torchtrace/compiles"
@@ -99,10 +99,7 @@ class Only:
         if self._base is not None:
             at_base = self._base.result(item.nodeid)
             return at_base.state != "passed" or at_base.compiled or bool(at_base.files)
-        try:
-            return bool(self._store.stored(item.nodeid))
-        except SnapshotError:
-            return True  # The verdict reports it.
+        return has_files(self._store, item.nodeid)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:

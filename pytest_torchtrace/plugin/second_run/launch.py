@@ -17,7 +17,7 @@ import msgspec
 import psutil
 import pytest
 
-from pytest_torchtrace.plugin.options import START, ini_keys
+from pytest_torchtrace.plugin.options import INI_KEYS, START, our_options
 from pytest_torchtrace.plugin.second_run.order import Event, Order, plain_id
 from pytest_torchtrace.plugin.second_run.progress import Progress
 from pytest_torchtrace.plugin.second_run.scratch import interruptible, scratch_folder
@@ -132,7 +132,7 @@ class SecondRun:
         with interruptible(), scratch_folder(outside=self.moved[1] if self.moved else self.config.rootpath) as scratch:
             events, output = scratch / "events", scratch / "output"
             events.touch()
-            ours = {name: value for name, value in vars(self.config.option).items() if name.startswith("torchtrace")}
+            ours = our_options(self.config)
             del ours["torchtrace_order"]
             order = Order(
                 tests=tests,
@@ -184,7 +184,7 @@ class SecondRun:
             added.append("--numprocesses=0")
         if hasattr(config.option, "no_cov"):
             added.append("--no-cov")
-        ini = {**{name: config.getini(name) for name in ini_keys()}, **_INI_ONLY_HERE, **self.ini}
+        ini = {**{name: config.getini(name) for name in INI_KEYS}, **_INI_ONLY_HERE, **self.ini}
         if ini["torchtrace_targets"]:
             ini["torchtrace_targets"] = config.rootpath / ini["torchtrace_targets"]
             if ini["torchtrace_targets"].is_file():  # The base must not read the checkout's.

@@ -18,7 +18,7 @@ import pytest
 
 from pytest_torchtrace.plugin.base import BaseResult
 from pytest_torchtrace.plugin.baseline.against.local_files import LocalFiles, stamp
-from pytest_torchtrace.plugin.options import START, ini_keys
+from pytest_torchtrace.plugin.options import INI_KEYS, START
 from pytest_torchtrace.snapshot.git import Repository
 
 _KEPT = 8
@@ -101,7 +101,7 @@ class BaseCache:
 
 
 def _digest(config: pytest.Config) -> str:
-    options = {**{f"ini {name}": config.getini(name) for name in ini_keys()}, **vars(config.option)}
+    options = {**{f"ini {name}": config.getini(name) for name in INI_KEYS}, **vars(config.option)}
     start = config.stash[START]
     targets = config.rootpath / config.getini("torchtrace_targets")
     parts = [
