@@ -184,8 +184,9 @@ class Scale:
 
 
 def module_name(path: Sequence[Module]) -> str:
-    """Such as `Llama.layers.3.mlp`."""
-    return ".".join(module.name for module in (*path[:1], *path[1:][-1:]))
+    """Such as `Llama.layers.3.mlp`. One that is no attribute of its caller goes by its class, and starts a new name."""
+    root = next((module for module in reversed(path[1:]) if module.name == module.type), path[0])
+    return root.name if root == path[-1] else f"{root.name}.{path[-1].name.removeprefix(f'{root.name}.')}"
 
 
 def coarsened(timeline: Sequence[Moment], most: int) -> tuple[Moment, ...]:

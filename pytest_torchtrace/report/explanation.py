@@ -143,7 +143,7 @@ def _shared_problems(results: Sequence[Result], root: Path) -> dict[str, list[Sh
         shared.append(SharedProblem(problem, list(dict.fromkeys(test for test, _ in own))))
     shared.sort(key=lambda it: -it.problem.size)
     lists = {
-        "Slows every call, the most frequent first": [it for it in shared if it.problem.unit != "second"],
+        "Slows the run, the most frequent first": [it for it in shared if it.problem.unit != "second"],
         "Slows the start, by compile time": [it for it in shared if it.problem.unit == "second"],
     }
     return {heading: problems for heading, problems in lists.items() if problems}
@@ -151,18 +151,20 @@ def _shared_problems(results: Sequence[Result], root: Path) -> dict[str, list[Sh
 
 def _alike(sizes: Mapping[tuple[Module, ...], float]) -> Iterator[tuple[str, list[tuple[Module, ...]]]]:
     """Numbered modules become one, such as `layers.*.mlp`. One that costs 1.5 times the usual stays apart."""
-    groups = []
-    for key, paths in group_by(sizes, lambda path: (_INDEX.sub("*", module_name(path)), path[-1].type)).items():
-        most = 1.5 * median_low(sizes[path] for path in paths)
-        groups.append((key, [path for path in paths if sizes[path] <= most]))
-        groups += [(key, [path]) for path in paths if sizes[path] > most]
-    for (pattern, type), paths in groups:
+    groups = group_by(sizes, lambda path: (_INDEX.sub("*", module_name(path)), path[-1].type))
+    for (pattern, type), paths in groups.items():
         if not type:
             yield pattern if pattern in _OF_ALL_MODULES else f"{pattern}, outside modules", paths
-        elif len(paths) > 1:
-            yield f"{pattern} ({len(paths):,} x {type})", paths
+        elif pattern == type:  # Nothing but its class is known of it, so there is no telling how many there are.
+            yield pattern, paths
         else:
-            yield module_name(paths[0]) + (f" ({type})" if len(paths[0]) > 1 else ""), paths
+            most = 1.5 * median_low(sizes[path] for path in paths)
+            usual = [path for path in paths if sizes[path] <= most]
+            if len(usual) > 1:
+                of_all = f" of {len(paths):,}" if len(usual) < len(paths) else ""
+                yield f"{pattern} ({len(usual):,}{of_all} x {type})", usual
+            apart = (path for path in paths if sizes[path] > most or len(usual) == 1)
+            yield from ((f"{module_name(path)} ({type})", [path]) for path in apart)
 
 
 def _code(place: Place | None) -> str:

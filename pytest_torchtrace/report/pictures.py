@@ -85,7 +85,7 @@ class Frame:
 
     @property
     def name(self) -> str:
-        return module_name(self.path) or "the whole run"
+        return module_name(self.path) if self.path else "the whole run"
 
     @property
     def label(self) -> str:
