@@ -52,7 +52,7 @@ def run(options: Namespace, terminal: Terminal) -> int:
         notices=tuple(whole.notices),
         overview=msgspec.to_builtins(summary),
         cost_after=trace.cost.figures() if has_cost else None,
-        problems=problems_of(trace, summary) if is_costed else None,
+        problems=problems_of(trace) if is_costed else None,
         breakdown=breakdown_of(trace, pictures=bool(options.report)),
     )
     if not options.json:

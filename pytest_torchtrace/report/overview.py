@@ -82,7 +82,7 @@ def overview(trace: Trace, *, kernels: bool = True) -> Overview:
         torch=".".join(map(str, trace.torch_version or ())),
         compiles=_timeline(frames),
         graph_breaks=_break_costs(frames),
-        recompile_causes=_recompile_costs(frames, trace.torch_version),
+        recompile_causes=recompile_costs(frames, trace.torch_version),
         kernels=_kernel_rows(trace.kernels) if kernels else (),
     )
 
@@ -134,7 +134,7 @@ def _break_costs(frames: Sequence[Compile]) -> tuple[Cost, ...]:
     return _ranked(costs)
 
 
-def _recompile_costs(frames: Sequence[Compile], version: tuple[int, int] | None) -> tuple[Cost, ...]:
+def recompile_costs(frames: Sequence[Compile], version: tuple[int, int] | None) -> tuple[Cost, ...]:
     """One guard that fails again and again, each time on another value, is one cause."""
     groups: dict[object, list[tuple[Compile, Cause]]] = defaultdict(list)
     for frame in frames:

@@ -53,4 +53,5 @@ class Result(msgspec.Struct, frozen=True, omit_defaults=True):
     log: str = ""  # The kept raw trace.
     overview: dict[str, Any] | None = None  # `report.overview.Overview` as plain data; only when a report is wanted.
     problems: tuple[Problem, ...] | None = None  # Only when an explanation is wanted.
+    has_compiled: bool = False  # Likewise.
     breakdown: str = ""  # `report.breakdown.Breakdown` as JSON, in which thousands of them take little memory.

@@ -3,9 +3,13 @@
 import re
 
 import pytest
+import torch
 
+import pytest_torchtrace
 from pytest_torchtrace.cli import main
+from pytest_torchtrace.facts.views import Trace
 from pytest_torchtrace.report.explanation import explain, explanation_lines
+from pytest_torchtrace.report.problems import problems_of
 from pytest_torchtrace.report.results import Problem, Result, recompiled
 from pytest_torchtrace.trace.places import Place
 from tests.report.explained import MODEL, TESTS, line_of
@@ -101,12 +105,179 @@ def test_a_sync_in_a_plain_function_is_a_problem_and_the_tests_own_read_is_not(f
     assert (problem["kind"], problem["size"], problem["place"]["line"]) == ("host-sync", 3, line_of("if y.sum() > 0"))
 
 
+def problems_in(project, model, test, *options):
+    project.write("model.py", model)
+    project.write("test_model.py", test)
+    return {it["title"]: it["size"] for it in reported(project, *options)[1]["problems"]}
+
+
+def test_a_reference_is_no_problem_on_a_line_that_inductor_fuses_into_another(project):
+    model = """
+        import torch
+
+        class Chain(torch.nn.Module):
+            def forward(self, x):
+                y = x.sin().cos()
+                return y.sum()
+        """
+    test = """
+        import torch, model
+
+        def test_same():
+            chain, x = model.Chain(), torch.ones(64)
+            torch.testing.assert_close(torch.compile(chain)(x), chain(x))
+        """
+    assert problems_in(project, model, test, "--torchtrace-no-build") == {}
+
+
+def test_the_eager_ops_of_a_reference_do_not_count_as_beside_compiled_code(project):
+    test = """
+        import torch, model
+
+        def test_same():
+            net, x = model.Net(), torch.ones(4, 32)
+            assert model.generate(torch.compile(net, backend="eager"), x, 12) == model.generate(net, x, 12)
+        """
+    assert problems_in(project, MODEL, test)["part of generate runs eagerly, beside compiled code"] == 12 * 3
+
+
+NESTED = """
+    import torch
+
+    class Inner(torch.nn.Module):
+        def forward(self, x):
+            x = x.sin()
+            torch._dynamo.graph_break()
+            for _ in range(2):
+                if x.sum() > 0:
+                    x = x.tanh()
+            return x
+
+    class Outer(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = Inner()
+
+        def forward(self, x):
+            for _ in range(2):
+                x = self.inner(x).exp()
+            return x
+    """
+CALLS_OUTER = """
+    import torch, model
+
+    def test_outer():
+        torch.compile(model.Outer(), backend="eager")(torch.ones(4))
+    """
+
+
+def test_two_functions_of_one_name_in_one_file_each_have_their_own_eager_ops(project):
+    found = problems_in(project, NESTED, CALLS_OUTER)
+    given_up = {title.split()[6]: size for title, size in found.items() if title.startswith("Dynamo gives up")}
+    assert given_up == {"Outer.forward": 2, "Inner.forward": 2 * 2 * 3}
+
+
+def test_a_break_is_counted_although_dynamo_gives_up_on_a_caller_at_it(project):
+    found = problems_in(project, NESTED, CALLS_OUTER)
+    assert [size for title, size in found.items() if title.startswith("graph break in Inner.forward")] == [2]
+
+
+def test_a_function_is_given_up_at_the_break_of_dynamos_last_attempt(project):
+    project.write(
+        "model.py",
+        """
+        import torch
+
+        def total(*parts):
+            torch._dynamo.graph_break()
+            return sum(parts)
+
+        def step(x):
+            return total(*(x * scale for scale in (1, 2)))
+        """,
+    )
+    project.write(
+        "test_model.py",
+        "import torch, model\ndef test_step():\n    torch.compile(model.step, backend='eager')(torch.ones(4))\n",
+    )
+    lines = {it["kind"]: it["place"]["line"] for it in reported(project)[1]["problems"]}
+    assert lines == {"graph-break": 4, "left-eager": 8}  # Going back to the call, it meets the generator.
+
+
+def test_a_recompile_on_each_rank_is_one_recompile(project):
+    test = """
+        import torch, model
+        import torch.distributed as dist
+        from torch.testing._internal.distributed.fake_pg import FakeStore
+
+        def test_ranks():
+            for rank in range(2):
+                torch._dynamo.reset()
+                dist.init_process_group("fake", rank=rank, world_size=2, store=FakeStore())
+                for name in "ab":
+                    torch.compile(model.named, backend="eager")(torch.ones(4), name)
+                dist.destroy_process_group()
+        """
+    (title,) = problems_in(project, MODEL, test)
+    assert title.startswith("named is recompiled once")
+
+
+def test_modules_have_no_name_that_leads_to_another_module(project):
+    project.write(
+        "model.py",
+        """
+        from torch import nn
+
+        SHARED = nn.Sequential(nn.Linear(8, 8))
+
+        class Net(nn.Sequential):
+            def __init__(self):
+                super().__init__(nn.Linear(8, 8), nn.Linear(8, 8), nn.Linear(8, 512))
+
+            def forward(self, x):
+                return super().forward(SHARED(x))
+        """,
+    )
+    project.write("test_model.py", "import torch, model\ndef test_net():\n    model.Net()(torch.ones(4, 8))\n")
+    names = {it["name"] for it in reported(project)[1]["time_by_module"]}
+    assert names == {"Net.2 (Linear)", "Net.* (2 of 3 x Linear)", "Sequential.0 (Linear)"}
+
+
+@pytest.mark.parametrize(
+    ("body", "options", "advice"),
+    [
+        ("model.branchy(torch.ones(4))", (), "Nothing was compiled. Add --torchtrace-compile*"),
+        ("model.sample(torch.ones(4))", ("--torchtrace-compile",), "Nothing was compiled."),
+        ("torch.compile(model.sample, backend='eager')(torch.ones(4)); assert False", (), "Add --torchtrace-target*"),
+    ],
+    ids=["a sync in eager code", "no module to compile", "a test that compiles and fails"],
+)
+def test_the_last_line_says_truly_whether_anything_was_compiled(flawed, body, options, advice):
+    flawed.write("test_model.py", f"import torch, model\ndef test_it():\n    {body}\n")
+    flawed.run("--torchtrace-explain", *options).stdout.fnmatch_lines([advice])
+
+
 def test_show_says_the_same_of_the_kept_log_and_so_does_a_comment(flawed, capsys):
     run = flawed.run("--torchtrace-explain", "-k", "decode", "--torchtrace-dir=logs", "--torchtrace-report=a.md")
     said = "\n".join(explanation(run))
     assert "12 times" in said
     assert said in (flawed.path / "a.md").read_text(encoding="utf-8")
     assert said in shown(next((flawed.path / "logs").rglob("*.log")), capsys)
+
+
+def test_a_plain_log_names_a_sync_without_a_count():
+    def scaled(x):
+        return x * x.sum().item()
+
+    torch._dynamo.reset()
+    with pytest_torchtrace.capture() as trace, torch._dynamo.config.patch(capture_scalar_outputs=True):
+        for _ in range(3):
+            torch.compile(scaled, backend="eager")(torch.ones(4))
+    plain = Trace([record for record in trace.records if not record.name.startswith("torchtrace_")])
+    assert [(it.kind, it.size) for one in (trace, plain) for it in problems_of(one)] == [
+        ("host-sync", 3),
+        ("host-sync", 0),
+    ]
 
 
 def test_workers_give_the_same_explanation(flawed):

@@ -20,10 +20,10 @@ from pytest_torchtrace.report.results import Result
 def described(test: TracedTest) -> dict[str, Any]:
     """The fields of its `Result` that only a report or an explanation needs."""
     settings, trace = test.settings, test.trace
-    summary = overview(trace, kernels=bool(settings.reports))
-    fields: dict[str, Any] = {"overview": msgspec.to_builtins(summary)} if settings.reports else {}
+    fields: dict[str, Any] = {"overview": msgspec.to_builtins(overview(trace))} if settings.reports else {}
     if settings.explain:
-        fields["problems"] = problems_of(trace, summary)
+        fields["problems"] = problems_of(trace)
+        fields["has_compiled"] = bool(trace.frames)
     # Against a ref, thousands of eager tests pass without a word, and nobody would open their pictures.
     is_of_note = settings.explain or trace.frames or test.findings
     pictures = bool(is_of_note) and any(path.suffix.lower().startswith(".htm") for path in settings.reports)
@@ -40,7 +40,8 @@ def closing_lines(results: Sequence[Result], settings: Settings) -> Iterator[str
         return
     yield f"{found.headline} in {plural(found.tests, 'test')}"
     yield from explanation_lines(found, verbose=settings.verbose)
-    if not any(result.status == "passed" or result.problems for result in results):
-        yield "Nothing was compiled. Add --torchtrace-compile to see what torch.compile would make of any modules."
+    if not any(result.has_compiled for result in results):
+        advice = " Add --torchtrace-compile to see what torch.compile would make of any modules."
+        yield "Nothing was compiled." + ("" if settings.compile else advice)
     elif settings.target is None:
         yield "Add --torchtrace-target=h100, or another GPU, to see skipped CUDA graphs and unfused attention too."
