@@ -10,7 +10,7 @@ from torch import nn
 
 import pytest_torchtrace
 from pytest_torchtrace.facts.run.reading import run_of
-from pytest_torchtrace.report.breakdown import breakdown_of
+from pytest_torchtrace.report.breakdown import breakdown_in, breakdown_of
 from tests.report.explained import MODEL, line_of
 from tests.report.samples import BREAK, CLONE, MARKUP, large_suite, result
 from tests.repositories import Git, isolate_git
@@ -159,6 +159,20 @@ def test_at_a_phones_width_the_pictures_fit_and_stand_out(show, compared, scheme
         assert box(page, selector)["width"] > 240 and box(page, selector)["right"] <= 320
     fills = page.locator(".area").evaluate_all("areas => areas.map(it => getComputedStyle(it).fill)")
     assert len({*fills, page.locator(".plot svg").evaluate("it => getComputedStyle(it).backgroundColor")}) == 6
+
+
+def test_on_a_phone_a_lines_place_is_nearer_to_its_own_code_than_to_the_next_lines(show, compared):
+    page = show([compared], width=320)
+    code, place = box(page, ".line-cost .title"), box(page, ".line-cost .place")
+    following = box(page, ".line-cost + .line-cost .title")
+    assert 0 <= place["top"] - code["bottom"] < following["top"] - place["bottom"]
+
+
+def test_the_explanation_calls_its_time_an_estimate_and_says_what_it_did_not_count(show, compared):
+    partial = msgspec.json.encode(replace(breakdown_in(compared), gaps=("a child was stopped",))).decode()
+    page = show([replace(compared, problems=(), breakdown=partial)])
+    assert page.inner_text("section:has(.shares) h2").startswith("Time, as a roofline estimates it")
+    assert page.inner_text("main > .notice") == "Not counted: a child was stopped"
 
 
 def test_names_in_pictures_stay_text(show, compared):
