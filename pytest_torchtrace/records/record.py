@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 # The keys that torch puts around every record. The one that remains names the record's kind.
@@ -21,14 +21,8 @@ class Record:
     __slots__ = ("_metadata", "_payload", "attempt", "compile_id", "kind", "name", "process", "rank", "time")
 
     def __init__(
-        self,
-        metadata: Mapping[str, Any],
-        payload: str | Callable[[], str] | None = None,
-        *,
-        process: str = "",
-        time: float | None = None,
+        self, metadata: Mapping[str, Any], payload: str | None = None, *, process: str = "", time: float | None = None
     ) -> None:
-        """`payload` may be a function, which is called each time that the text is asked for."""
         self._metadata = metadata
         self._payload = payload
         self.process = process  # Ids and interned file names hold within one process. "" is the capturing one.
@@ -53,7 +47,7 @@ class Record:
 
     @property
     def payload(self) -> str | None:
-        return self._payload() if callable(self._payload) else self._payload
+        return self._payload
 
     @property
     def text(self) -> str:
