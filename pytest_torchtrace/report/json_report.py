@@ -44,13 +44,7 @@ def document(suite: Suite) -> dict[str, Any]:
             for cause in suite.causes
         ],
         "costs": [
-            {
-                **_cost(shared.cost),
-                "compiles": shared.compiles,
-                "seconds": round(shared.seconds, 6),
-                "results": [entry.result.test for entry in shared.entries],
-            }
-            for shared in suite.costs
+            {**_cost(shared.cost), "results": [entry.result.test for entry in shared.entries]} for shared in suite.costs
         ],
         "explanation": _explanation(explain([entry.result for entry in suite.entries], suite.root)),
         "results": [_result(entry) for entry in suite.entries],

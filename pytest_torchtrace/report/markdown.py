@@ -162,7 +162,7 @@ def _cost(shared: SharedCost, suite: Suite) -> str:
     where = f" at {_code(str(cost.place))}" if cost.place else ""
     tests = f" in {plural(len(shared.entries), 'test')}" if suite.has_tests else ""
     return (
-        f"- **{duration(shared.seconds)}**, {plural(shared.compiles, 'compile')}{tests}: "
+        f"- **{duration(cost.seconds)}**, {plural(cost.compiles, 'compile')}{tests}: "
         f"{cost.kind.replace('-', ' ')} in {_code(cost.function)}{where}: {_code(cost.reason)}"
     )
 

@@ -151,8 +151,9 @@ def recompile_costs(frames: Sequence[Compile], version: tuple[int, int] | None) 
     return _ranked(costs)
 
 
-def with_failures_of(cost: Cost, other: Cost) -> Cost:
+def added_up(cost: Cost, other: Cost) -> Cost:
     """One cause, described for two tests together."""
+    cost = replace(cost, compiles=cost.compiles + other.compiles, seconds=round(cost.seconds + other.seconds, 6))
     if not cost.failures:
         return cost
     failures = tuple(dict.fromkeys(cost.failures + other.failures))

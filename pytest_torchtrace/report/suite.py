@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, reduce
 from itertools import groupby
 from pathlib import Path, PurePath
 from typing import Literal, TypeVar
@@ -15,7 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from pytest_torchtrace.facts.findings import COSTS, PREDICTED, SEVERITIES, Finding, plural, worst_first
-from pytest_torchtrace.report.overview import CompileRow, Cost, Overview, with_failures_of
+from pytest_torchtrace.report.overview import CompileRow, Cost, Overview, added_up
 from pytest_torchtrace.report.results import Problem, Result
 from pytest_torchtrace.trace.places import Place
 from pytest_torchtrace.trace.sequences import group_by
@@ -69,9 +69,7 @@ class SharedCost:
     """A graph break or recompile cause, new or accepted, added up over the run."""
 
     cost: Cost
-    entries: list[Entry] = field(default_factory=list)
-    compiles: int = 0
-    seconds: float = 0.0
+    entries: Sequence[Entry]
 
 
 @dataclass
@@ -287,14 +285,13 @@ def _shared_causes(entries: Sequence[Entry]) -> list[SharedCause]:
 
 
 def _shared_costs(entries: Sequence[Entry]) -> list[SharedCost]:
-    costs: dict[object, SharedCost] = {}
+    cases: dict[object, list[tuple[Entry, Cost]]] = defaultdict(list)
     for entry in entries:
         for cost in (*entry.overview.graph_breaks, *entry.overview.recompile_causes) if entry.overview else ():
             key = (cost.kind, cost.function, str(cost.place), cost.guard or _without_counts(cost.reason))
-            shared = costs.setdefault(key, SharedCost(cost))
-            shared.cost = with_failures_of(shared.cost, cost)
-            if not shared.entries or shared.entries[-1] is not entry:
-                shared.entries.append(entry)
-            shared.compiles += cost.compiles
-            shared.seconds += cost.seconds
-    return sorted(costs.values(), key=lambda shared: -shared.seconds)
+            cases[key].append((entry, cost))
+    costs = []
+    for own in cases.values():
+        reached = {entry.number: entry for entry, _ in own}
+        costs.append(SharedCost(reduce(added_up, (cost for _, cost in own)), list(reached.values())))
+    return sorted(costs, key=lambda shared: -shared.cost.seconds)

@@ -44,7 +44,7 @@ def test_the_order_is_by_urgency_whatever_the_order_of_arrival():
 
 def test_accepted_breaks_are_added_up_over_the_run():
     suite = arrange([result(f"test_{n}") for n in range(3)], ROOT)
-    assert [(shared.cost.kind, len(shared.entries), shared.compiles, shared.seconds) for shared in suite.costs] == [
+    assert [(it.cost.kind, len(it.entries), it.cost.compiles, it.cost.seconds) for it in suite.costs] == [
         ("recompile", 3, 3, 3.0),
         ("graph-break", 3, 6, 1.5),
     ]
