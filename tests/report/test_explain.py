@@ -257,6 +257,34 @@ def test_the_last_line_says_truly_whether_anything_was_compiled(flawed, body, op
     flawed.run("--torchtrace-explain", *options).stdout.fnmatch_lines([advice])
 
 
+def test_what_no_gpu_waits_for_in_a_run_is_no_sync(project):
+    model = """
+        import torch
+
+        class Net(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.size = torch.ones(4).sum().int().item()
+
+            def forward(self, x):
+                return torch.nn.functional.one_hot(x.reshape(x.shape[0], -1), self.size)
+        """
+    test = """
+        import torch, model
+
+        def test_built_again():
+            for _ in range(3):
+                model.Net()(torch.arange(4))
+
+        def test_traced():
+            torch.jit.trace(model.Net(), torch.arange(4))
+
+        def test_compiled():
+            torch.compile(model.Net(), backend="eager")(torch.arange(4))
+        """
+    assert problems_in(project, model, test) == {}
+
+
 def test_show_says_the_same_of_the_kept_log_and_so_does_a_comment(flawed, capsys):
     run = flawed.run("--torchtrace-explain", "-k", "decode", "--torchtrace-dir=logs", "--torchtrace-report=a.md")
     said = "\n".join(explanation(run))

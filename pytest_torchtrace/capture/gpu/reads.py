@@ -21,7 +21,7 @@ from pytest_torchtrace.capture.gpu.composites import aten_library
 from pytest_torchtrace.capture.gpu.methods import HeardMethod
 from pytest_torchtrace.capture.patching import Original, Patches, hidden_from_dynamo
 from pytest_torchtrace.capture.reporting import reported
-from pytest_torchtrace.capture.stacks import callers, in_graph, is_users, module_of
+from pytest_torchtrace.capture.stacks import callers, in_graph, is_graph, is_users, module_of
 
 # ATen's name for each read, and the user's.
 _READS = {
@@ -118,6 +118,9 @@ def _is_the_cpus_own(name: str, tensor: Any, may_be_a_kernels: bool) -> bool:
         return False
     if (may_be_a_kernels or _is_python_float(tensor)) and in_graph():
         return True
+    if torch._C._is_tracing():  # `torch.jit.trace` turns sizes into tensors, which stay on the host.
+        return True
+    frame = next((it for it in callers() if it is frame or is_graph(it)), frame)  # A graph has lines of its own.
     code = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
     # `one_hot` checks its classes on the CPU only.
     return (may_be_a_kernels or "one_hot" in code) and not _spells_a_read(frame, code)

@@ -32,6 +32,7 @@ from pytest_torchtrace.trace.sides import assertion_lines
 _NOT_THE_PROGRAM = (
     *("torch._dynamo", "torch._inductor", "torch._functorch", "torch._subclasses", "_pytest"),
     *("torch.utils.data", "torch.distributed", "torch.random", "torch.nn.init", "torch.serialization"),
+    "torch.jit._trace",
     "pytest_torchtrace",
 )
 # These are on the stack of any event.
@@ -161,6 +162,8 @@ class Watcher:
             if frame is None:
                 return
             scope = scope_at(frame)
+            if scope is not None and scope.role == "set-up":  # Building a module is no part of the run.
+                return
             is_in_a_step = any(it.f_code.co_name == "compile_wrapper" for it in callers()) or (
                 scope is not None and scope.role == "work" and bool(scope.module.path)
             )
