@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import enum
 import inspect
+import linecache
 import re
 import sys
 from collections.abc import Callable, Iterable
@@ -112,6 +113,10 @@ def locals_of(frame: FrameType) -> dict[str, Any]:
 
 @lru_cache(maxsize=256)
 def _calls_locals(code: CodeType) -> bool:
+    """pytest puts the name into each test that it rewrites, and a look at the file is far quicker than `dis`."""
+    source = "".join(linecache.getlines(code.co_filename))
+    if source and "locals" not in source:
+        return False
     return any(it.opname == "LOAD_GLOBAL" and it.argval == "locals" for it in dis.get_instructions(code))
 
 
