@@ -17,6 +17,7 @@ from pytest_torchtrace.facts.cost.quantities import Tolerance, eager_tolerance, 
 from pytest_torchtrace.facts.findings import Finding
 from pytest_torchtrace.plugin.base import Base
 from pytest_torchtrace.plugin.options import FAIL_ON, ini
+from pytest_torchtrace.trace.places import real_path
 
 T = TypeVar("T")
 
@@ -68,7 +69,7 @@ class Marker:
 
 
 def read_settings(config: pytest.Config) -> Settings:
-    option, root, here = config.option, config.rootpath, config.invocation_params.dir
+    option, root, here = config.option, Path(real_path(str(config.rootpath))), config.invocation_params.dir
 
     def key(name: str) -> Any:
         return ini(config, f"_{name}")

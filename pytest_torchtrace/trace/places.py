@@ -10,6 +10,8 @@ import os
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from os import readlink
+from os.path import isabs, join, normpath, split
 from pathlib import Path
 
 import msgspec
@@ -31,12 +33,15 @@ _RESUMED = re.compile(r"(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)+")
 
 
 class Place(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A line of source code. `code` is its text, where the trace has it."""
+    """A line of source code. `code` is its text, where the trace has it. `file` is its `real_path`."""
 
     file: str
     line: int
     function: str = ""
     code: str = ""
+
+    def __post_init__(self) -> None:
+        msgspec.structs.force_setattr(self, "file", real_path(self.file))
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
@@ -45,6 +50,23 @@ class Place(msgspec.Struct, frozen=True, omit_defaults=True):
     def qualified_function(self) -> str:
         """With its class, if the file is at hand. One file can have many a `forward`."""
         return self.function and (function_around(self.file, self.line, self.function) or self.function)
+
+
+@lru_cache(maxsize=4096)
+def real_path(path: str) -> str:
+    """The one name of a file that Python may have found through `..` or a link. A relative path stays as it is.
+
+    So does an installed file, which may be a link into a package manager's cache. `os.path.realpath` will not do,
+    since this runs within tests, and it calls functions that they often mock, such as `os.path.join`.
+    """
+    folder, name = split(path)
+    if not isabs(path) or folder == path or is_installed(path):
+        return path
+    path = normpath(join(real_path(folder), name))
+    try:
+        return real_path(join(split(path)[0], readlink(path).removeprefix("\\\\?\\")))
+    except (OSError, ValueError, RecursionError):
+        return path
 
 
 @lru_cache(maxsize=4096)
@@ -84,7 +106,7 @@ def place_in_comment(comment: str) -> Place | None:
 @lru_cache(maxsize=1024)
 def uncut_on_disk(file: str) -> str:
     """The file of this machine whose path torch would cut down to `file`, or else `file` as it is."""
-    if is_framework(file) or os.path.isabs(file):
+    if is_framework(file) or isabs(file):
         return file
     torch = importlib.util.find_spec("torch")
     if torch is None or torch.origin is None:

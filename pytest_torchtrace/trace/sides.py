@@ -10,7 +10,7 @@ from pathlib import PurePath
 
 import msgspec
 
-from pytest_torchtrace.trace.places import is_installed
+from pytest_torchtrace.trace.places import is_installed, real_path
 
 _FOLDERS = frozenset({"test", "tests", "testing"})
 
@@ -28,12 +28,15 @@ class TestSide(msgspec.Struct, frozen=True):
         """`file` is absolute, or relative to the root directory."""
         if str(file).startswith("<"):
             return str(file).startswith("<doctest ")
-        path = PurePath(self.root, file)
-        if str(path) in self.modules or path.name == "conftest.py":
+        root, given = real_path(self.root), PurePath(self.root, file)
+        path = PurePath(real_path(str(given)))
+        if str(path) in map(real_path, self.modules) or given.name == "conftest.py":
             return True
-        if not path.is_relative_to(self.root) or is_installed(str(path.relative_to(self.root))):
+        if not path.is_relative_to(root) and ".." not in given.parts:  # A folder of tests may be a link.
+            root, path = self.root, given
+        if not path.is_relative_to(root) or is_installed(str(path.relative_to(root))):
             return False
-        if not _FOLDERS.isdisjoint(path.relative_to(self.root).parts[:-1]):
+        if not _FOLDERS.isdisjoint(path.relative_to(root).parts[:-1]):
             return True
         return any(fnmatch(path.as_posix(), f"*/{it}") if "/" in it else fnmatch(path.name, it) for it in self.patterns)
 

@@ -55,7 +55,7 @@ def judge(test: TracedTest) -> str:
     if not test.over_limits and not differs:
         return ""
     if differs and test.settings.base:
-        judging.explain_failure(differences, test, test.settings.base)
+        judging.explain_failure(test, test.settings.base)
     can_update = can_update and differs and not any(found.kind == NOT_LOOKED for found in differences)
     return test.message([*limits, *differences], test.compared if differs else [], can_update=can_update)
 
@@ -84,7 +84,8 @@ def _check_snapshots(test: TracedTest) -> list[Finding]:
     is_own_run = has_own_run and not test.is_fixture
     findings = [found for it in decisions if it for found in apply(it, test, is_own_run=is_own_run)]
     if base and whole and whole.baseline is None and base.result(test.item.nodeid).state == "passed":
-        findings += test.ruled([ONLY_ONE_SIDE.change("this test compiles, and at the base it compiled nothing")])
+        began = ONLY_ONE_SIDE.change("this test compiles, and at the base it compiled nothing")
+        findings += judging.standing([began], test, base, is_own_run=False)
     if base and test.settings.eager and not test.is_fixture and not (has_own_run and whole and whole.baseline):
         findings += judging.compare_eager_run(test, base)
     if test.former_files:

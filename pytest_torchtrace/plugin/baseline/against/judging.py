@@ -96,7 +96,7 @@ def _note_what_to_accept(findings: list[Finding], causes: list[Finding], test: T
         test.accepting_command = accepting_command(noted["to_accept"])
 
 
-def explain_failure(_findings: Sequence[Finding], test: TracedTest, base: Base) -> None:
+def explain_failure(test: TracedTest, base: Base) -> None:
     """Gives a test that fails its notes, and the command that would accept its findings."""
     from pytest_torchtrace.plugin.baseline.against.edited_tests import edited_tests
 
