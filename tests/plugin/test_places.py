@@ -76,9 +76,8 @@ def test_a_test_on_another_windows_drive_is_named_by_its_whole_path(project, mon
     def relpath(path, start):
         return ntpath.relpath(f"D:{path}", f"C:{start}")
 
-    monkeypatch.setattr(
-        "pytest_torchtrace.plugin.state.traced.os", SimpleNamespace(path=SimpleNamespace(relpath=relpath), sep=os.sep)
-    )
+    on_windows = SimpleNamespace(**vars(os) | {"path": SimpleNamespace(relpath=relpath)})
+    monkeypatch.setattr("pytest_torchtrace.plugin.state.traced.os", on_windows)
     file = project.write(
         "test_a.py", "import torch\ndef test_a(): torch.compile(lambda x: x + 1, backend='eager')(torch.ones(2))"
     )

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -145,11 +145,11 @@ class TracedTest:
         return command_line(["pytest", "--torchtrace-update", *options, node])
 
     def keep_log(self) -> Path | None:
-        if self.log is None and self.trace.records:
+        if self.log is None and self.trace.records and (folder := self.settings.log_dir or self._scratch()):
             from pytest_torchtrace.facts.kernels.kernel_files import write_kernel_files
             from pytest_torchtrace.records.log_writer import write_log
 
-            stem = (self.settings.log_dir or self._scratch()) / self.store.stem(self.item.nodeid)
+            stem = folder / self.store.stem(self.item.nodeid)
             try:
                 self.log = write_log(self.trace.records, stem)
                 if self.settings.log_dir:
@@ -158,14 +158,18 @@ class TracedTest:
                 self.notices.append(f"the raw log could not be kept: {error}")
         return self.log
 
-    def _scratch(self) -> Path:
-        cache = getattr(self.item.config, "cache", None)
-        try:
-            if cache is not None:
-                return Path(cache.mkdir("torchtrace"))
-        except OSError:
-            pass  # A read-only checkout.
-        return Path(tempfile.mkdtemp(prefix="torchtrace-"))
+    def _scratch(self) -> Path | None:
+        """In pytest's cache, or else beside the tests' `tmp_path`, which pytest keeps only for its last few runs."""
+        config: Any = self.item.config
+        if config.option.torchtrace_order:  # Nobody sees the failures of a second run.
+            return None
+        with suppress(OSError):  # A read-only checkout.
+            if hasattr(config, "cache") and os.access(folder := config.cache.mkdir("torchtrace"), os.W_OK):
+                return Path(folder)
+        with suppress(OSError):
+            if hasattr(config, "_tmp_path_factory") and config.getini("tmp_path_retention_policy") != "none":
+                return Path(config._tmp_path_factory.getbasetemp(), "torchtrace")
+        return None
 
     def raw_trace_command(self) -> str:
         if self.capture.has_only_its_run:
