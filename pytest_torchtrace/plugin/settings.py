@@ -99,7 +99,8 @@ def read_settings(config: pytest.Config) -> Settings:
         if folder is not None and folder.exists() and not folder.is_dir():
             raise pytest.UsageError(f"torchtrace needs {folder} to be a folder, but it is a file")
     name, table = option.torchtrace_target or key("target"), root / key("targets") if key("targets") else None
-    test_side = {"root": str(root), "patterns": config.getini("python_files")}
+    functions = config.getini("python_functions")
+    test_side = {"root": str(root), "patterns": config.getini("python_files"), "functions": functions}
     no_build = bool(option.torchtrace_no_build or key("no_build"))
     compile = bool(option.torchtrace_compile or key("compile"))
     try:

@@ -125,8 +125,13 @@ def original_name(function: str) -> str:
 
 def function_around(file: str, line: int, name: str) -> str:
     """`Net.forward`. Read from the source, since code objects have no qualified name before Python 3.11."""
-    around = [entry for entry in _functions_in("".join(linecache.getlines(file))) if entry[0] <= line <= entry[1]]
+    around = [entry for entry in functions_of(file) if entry[0] <= line <= entry[1]]
     return next((entry[2] for entry in reversed(around) if not name or entry[2].rpartition(".")[2] == name), "")
+
+
+def functions_of(file: str) -> list[tuple[int, int, str]]:
+    """The first line, the last line and the name of each function, such as `Net.forward`."""
+    return _functions_in("".join(linecache.getlines(file)))
 
 
 @lru_cache(maxsize=64)

@@ -10,7 +10,7 @@ from pathlib import PurePath
 
 import msgspec
 
-from pytest_torchtrace.trace.places import is_installed, real_path
+from pytest_torchtrace.trace.places import functions_of, is_installed, real_path
 
 _FOLDERS = frozenset({"test", "tests", "testing"})
 
@@ -23,6 +23,7 @@ class TestSide(msgspec.Struct, frozen=True):
     root: str
     patterns: tuple[str, ...] = ("test_*.py", "*_test.py")  # As in pytest's `python_files`.
     modules: tuple[str, ...] = ()  # Test modules with other names, such as one that was given on the command line.
+    functions: tuple[str, ...] = ()  # As in pytest's `python_functions`.
 
     def __contains__(self, file: str | PurePath) -> bool:
         """`file` is absolute, or relative to the root directory."""
@@ -38,7 +39,17 @@ class TestSide(msgspec.Struct, frozen=True):
             return False
         if not _FOLDERS.isdisjoint(path.relative_to(root).parts[:-1]):
             return True
-        return any(fnmatch(path.as_posix(), f"*/{it}") if "/" in it else fnmatch(path.name, it) for it in self.patterns)
+        fits = (fnmatch(path.as_posix(), f"*/{it}") if "/" in it else fnmatch(path.name, it) for it in self.patterns)
+        # Source can have a name such as test_time_pool.py, and `python_files` can be *.py.
+        return any(fits) and self._defines_tests(str(path))
+
+    def is_test(self, name: str) -> bool:
+        """Whether pytest or unittest would collect a function of this name. A doctest goes by a dotted name."""
+        return "." not in name and any(name.startswith(it) or fnmatch(name, it) for it in ("test", *self.functions))
+
+    def _defines_tests(self, file: str) -> bool:
+        names = (name.rpartition(".") for _, _, name in functions_of(file))
+        return any(self.is_test(function) and (not owner or "Test" in owner) for owner, _, function in names)
 
 
 def assertion_lines(file: str) -> frozenset[int]:

@@ -6,7 +6,6 @@ import ast
 import hashlib
 import re
 from collections.abc import Collection, Iterable, Iterator
-from fnmatch import fnmatch
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -27,22 +26,12 @@ class EditedTests:
     def __init__(self, config: pytest.Config, repository: Repository, commit: str, tests: Iterable[str]) -> None:
         self._repository, self._commit = repository, commit
         self._root = config.rootpath.resolve()
-        top = repository.top
-        side, without_modules = (TestSide(str(self._root), tuple(it)) for it in (config.getini("python_files"), ()))
-        patterns = ["test", *config.getini("python_functions")]
+        patterns, functions = (tuple(config.getini(it)) for it in ("python_files", "python_functions"))
+        side = TestSide(str(self._root), patterns, functions=functions)
         # Doctests and linters make items of source files too.
-        self.modules = {
-            self.file_of(it) for it in tests if _is_test(it.partition("[")[0].rpartition("::")[2], patterns)
-        }
+        self.modules = {self.file_of(it) for it in tests if side.is_test(it.partition("[")[0].rpartition("::")[2])}
         self.all_files = edited_files(repository, commit)
-        # Source can have a name such as test_time_pool.py, and `python_files` can be *.py.
-        self.files = [
-            name
-            for name in self.all_files
-            if top / name in without_modules
-            or name in self.modules
-            or (top / name in side and _defines_tests(_read(top / name), patterns))
-        ]
+        self.files = [name for name in self.all_files if name in self.modules or repository.top / name in side]
         ini = config.inipath and self._name_of(config.inipath.resolve())
         self.ini = ini if ini in self.all_files else None  # pytest's configuration, if it was edited.
         self._changed: dict[str, tuple[set[str], set[str]]] = {}
@@ -106,16 +95,6 @@ def edited_files(repository: Repository, commit: str) -> list[str]:
         inner = tuple(f"{name}/" for name in folders)
         names = (names - folders) | {name for name in repository.tracked() if name.startswith(inner)}
     return sorted(names)
-
-
-def _is_test(name: str, patterns: Iterable[str]) -> bool:
-    """By the rule of pytest's `python_functions`. A doctest goes by a dotted name."""
-    return "." not in name and any(name.startswith(it) or fnmatch(name, it) for it in patterns)
-
-
-def _defines_tests(source: str, patterns: Collection[str]) -> bool:
-    names = (name.rpartition(".") for name in _definitions_in(source))
-    return any(_is_test(function, patterns) and (not owner or "Test" in owner) for owner, _, function in names)
 
 
 def _read(file: Path) -> str:
