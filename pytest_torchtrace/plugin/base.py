@@ -101,3 +101,7 @@ class Base:
     def edited_lines(self) -> dict[str, frozenset[float]]:
         """The branch's lines that differ from the base, by absolute file name."""
         return self.repository.edited_lines(self.commit)
+
+    @cached_property
+    def removed_names(self) -> set[str]:
+        return self.repository.removed_names(self.commit)

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import ast
+import linecache
 import os
 import re
 import shutil
 import subprocess
 import tempfile
 from dataclasses import dataclass
+from difflib import SequenceMatcher, get_close_matches
 from pathlib import Path
+
+from pytest_torchtrace.trace.places import functions_of
 
 # git sets these for a hook. They would point a command in another repository at the user's.
 SET_FOR_HOOKS = ("GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
@@ -87,9 +91,10 @@ class Repository:
         """The lines of the work tree's Python files that differ from the commit, by absolute file name.
 
         Where there are fewer lines than there were, say between 12 and 13, 12.5 stands for those that are gone.
+        A function that has moved, even to another file, is edited only where it differs.
         """
-        edited = {}
-        for patch in self._diff(*_PLAIN_PATCH, "--find-renames", commit, "--", "*.py").split("\ndiff --git "):
+        edited, whole = {}, self._patch(commit)
+        for patch in whole.split("\ndiff --git "):
             header = re.search(r"^\+\+\+ (.*?)\t?$", patch, re.MULTILINE)
             if header is None or header[1] == "/dev/null":
                 continue
@@ -99,10 +104,16 @@ class Repository:
                 lines.update(range(first, first + int(now or 1)))
                 if int(was or 1) > int(now or 1):
                     lines.add(first - 0.5)
-            edited[str(self.top / _unquoted(header[1]))] = frozenset(lines)
+            edited[str(self.top / _unquoted(header[1]))] = lines
         for file in filter(os.path.isfile, (self.top / name for name in self.untracked_source())):
-            edited[str(file)] = frozenset(range(1, file.read_bytes().count(b"\n") + 2))
-        return edited
+            edited[str(file)] = set(range(1, file.read_bytes().count(b"\n") + 2))
+        removed = _removed_functions(whole)
+        return {file: _without_moved_lines(file, lines, removed) for file, lines in edited.items()}
+
+    def removed_names(self, commit: str) -> set[str]:
+        """The functions and classes whose definitions the work tree has deleted or renamed since the commit."""
+        found = re.findall(r"^([-+])[ \t]*(?:async def|def|class) (\w+)", self._patch(commit), re.MULTILINE)
+        return {name for sign, name in found if sign == "-"} - {name for sign, name in found if sign == "+"}
 
     def mentions(self, words: list[str]) -> bool:
         """Whether a Python file that is not ignored holds any of the words."""
@@ -128,6 +139,9 @@ class Repository:
     def _others(self, *arguments: str) -> list[str]:
         return [name.removesuffix("/") for name in self._names("ls-files", "-z", "--others", *arguments)]
 
+    def _patch(self, commit: str) -> str:
+        return self._diff(*_PLAIN_PATCH, "--find-renames", commit, "--", "*.py")
+
     def _diff(self, *arguments: str) -> str:
         """`git diff` refreshes the index, so it gets a copy."""
         with tempfile.TemporaryDirectory(prefix="torchtrace-index-") as scratch:
@@ -149,6 +163,27 @@ class Repository:
             "This clone is shallow: run `git fetch --unshallow origin '+refs/heads/*:refs/remotes/origin/*'`, "
             "or give actions/checkout `fetch-depth: 0`"
         )
+
+
+def _removed_functions(patch: str) -> list[list[str]]:
+    """The lines that the patch takes out, without their indentation, from each `def` to the next."""
+    text = "\n".join(filter(None, map(str.strip, re.findall(r"^-(?!-- )(.*)", patch, re.MULTILINE))))
+    return [part.split("\n") for part in re.split(r"\n(?=def |class |@)", text) if part.startswith("def ")]
+
+
+def _without_moved_lines(file: str, lines: set[float], removed: list[list[str]]) -> frozenset[float]:
+    """git takes all of a function that has moved for new. This compares it with the removed one that is most alike."""
+    for first, last, name in functions_of(file) if removed else ():
+        own = {number: text for number in range(first, last + 1) if (text := linecache.getline(file, number).strip())}
+        namesakes = [it for it in removed if it[0].startswith(f"def {name.rpartition('.')[2]}(")]
+        numbers, new = list(own), list(own.values())
+        for old in get_close_matches(new, namesakes, n=1) if lines.issuperset(numbers) else ():
+            for tag, _, _, start, end in SequenceMatcher(None, old, new).get_opcodes():
+                if tag == "equal":
+                    lines = lines.difference(numbers[start:end])
+                elif tag == "delete" and start < len(numbers):
+                    lines = lines | {numbers[start] - 0.5}
+    return frozenset(lines)
 
 
 def _unquoted(name: str) -> str:

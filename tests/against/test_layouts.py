@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from pytest_torchtrace.snapshot.git import Repository
 from pytest_torchtrace.trace.places import Place
 from pytest_torchtrace.trace.sides import TestSide
 
@@ -77,3 +78,52 @@ def test_a_test_that_began_to_compile_can_be_accepted(project, git):
     options = "--torchtrace-against=main", "--torchtrace-fail-on=change"
     assert "Torchtrace-Accept: only-one-side" in accept(project.run(*options))
     project.run(*options).assert_outcomes(passed=1)
+
+
+def test_source_is_not_test_side_for_its_name_alone(project, git):
+    ini = "[pytest]\npython_files = *.py"
+    git.commit({"model.py": LAST, "test_a.py": TEST.format(folder="'.'"), "pytest.ini": ini})
+    git.write({"model.py": EVERY})
+    result = project.run("--torchtrace-against=main")
+    result.stdout.fnmatch_lines(["regression   head does 32x the FLOPs*  model.py:2 (edited)"])
+
+
+def test_a_function_that_moved_is_edited_only_where_it_differs(git):
+    def function(name, *lines):
+        return f"def {name}(x):\n" + "".join(f"    {it}\n" for it in (*lines, "", "y = x @ x.T", "return y"))
+
+    before = function("same") + function("edited", "x = x[:2]") + function("shorter", "x = x[:2]")
+    commit = git.commit({"old.py": before, "kept.py": "def f(x):\n    a()\n    b()\n    c()\n"})
+    git.write({"old.py": "", "new.py": function("shorter") + function("edited", "x = x[:]") + function("same")})
+    git.write({"kept.py": "def f(x, y):\n    b()\n    c()\n    a()\n"})
+    edited = Repository(git.path).edited_lines(commit)
+    blank = {2, 7, 11, 14}
+    assert edited[str(git.path / "new.py")] - blank == {2.5, 6}
+    assert edited[str(git.path / "kept.py")] >= {1, 4}
+
+
+RENAMED = """
+import torch, model
+
+def test_renamed():
+    model.{}(torch.ones(2, 32, 16), torch.ones(16, 64)).sum()
+
+def test_other():
+    model.{}(torch.ones(2, 32, 16), torch.ones(16, 64))
+    model.kept(torch.ones(2, 8, 16), torch.ones(16, 64))
+"""
+
+
+def test_a_renamed_callee_is_compared_and_a_call_that_is_not_is_named(project, git):
+    kept = LAST.replace("head", "kept")
+    git.commit({"model.py": LAST + kept, "test_a.py": RENAMED.format("head", "kept"), "pytest.ini": ""})
+    model = EVERY.replace("head", "logits") + kept + EVERY.replace("head", "thorough")
+    git.write({"model.py": model, "test_a.py": RENAMED.format("logits", "thorough")})
+    result = project.run("--torchtrace-against=main")
+    result.assert_outcomes(failed=1, passed=1)
+    result.stdout.fnmatch_lines(
+        [
+            "regression   logits does 32x the FLOPs*  model.py:2 (edited)",
+            "  the base made other calls, so these were not compared: thorough(*(test_a.py::test_other)",
+        ]
+    )

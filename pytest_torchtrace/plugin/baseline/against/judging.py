@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from pytest_torchtrace.compare.causes import grouped
 from pytest_torchtrace.compare.rules import apply_rules
-from pytest_torchtrace.facts.findings import COSTS, PREDICTED, Finding, failing, worst_first
+from pytest_torchtrace.facts.findings import COSTS, PREDICTED, Finding, failing, listed, worst_first
 from pytest_torchtrace.facts.run.reading import compiles_by_itself
 from pytest_torchtrace.plugin.acceptance import KEY, Acceptance, accepting_command, cause_of, largest, sizes_by_cause
 from pytest_torchtrace.plugin.base import FIRST, Base
-from pytest_torchtrace.plugin.baseline.against.runs import can_be_compared, figures_digest, runs_of, totals_of, weighed
+from pytest_torchtrace.plugin.baseline.against.runs import calls_left_out, figures_digest, runs_of, totals_of, weighed
 from pytest_torchtrace.plugin.state.decision import Decide, Decision
 from pytest_torchtrace.plugin.state.traced import TracedTest
 from pytest_torchtrace.report.suite import cause_key
@@ -29,9 +29,11 @@ def compare_eager_run(test: TracedTest, base: Base) -> list[Finding]:
     findings, after = [], totals_of(new)
     before = after
     if at_base.runs is None or at_base.runs.figures != figures_digest(new):
-        if not can_be_compared(test.base_runs, new, test, base):
+        if (left_out := calls_left_out(test.base_runs, new, test, base)) is None:
             test.for_the_run["not_compared"] = "the base ran its own version of it, which makes other calls"
             return []
+        if left_out:
+            test.notices.append(f"the base made other calls, so these were not compared: {listed(left_out, 3)}")
         findings, before = weighed(test.base_runs, new, test, base), totals_of(test.base_runs)
         if not base.ran_in_the_same_order(test.item.nodeid):  # Nobody confirms what fails no test.
             findings = [it for it in findings if it.edited or failing([it], test.settings.fail_on)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import msgspec
 import pytest
@@ -13,8 +13,10 @@ from msgspec.structs import replace
 
 from pytest_torchtrace.facts.fact import Totals
 from pytest_torchtrace.facts.findings import Finding
+from pytest_torchtrace.facts.run.fact import describe_run
 from pytest_torchtrace.facts.run.reading import compiles_by_itself, run_of
 from pytest_torchtrace.facts.weighing.fact import compare_runs
+from pytest_torchtrace.facts.weighing.matching import match_calls
 from pytest_torchtrace.plugin.base import Base, PackedRuns
 from pytest_torchtrace.plugin.state.traced import TracedTest
 from pytest_torchtrace.trace.run import SUMMED, Call, Run
@@ -59,16 +61,15 @@ def totals_of(runs: Runs, *, only_eager: bool = False) -> Totals:
 
 def weighed(old: Runs, new: Runs, test: TracedTest, base: Base) -> list[Finding]:
     """The findings about cost between the test's runs at the base and here."""
-    settings, own = test.settings, _own_version(test, base)
+    settings = test.settings
     is_eager = not (compiles_by_itself(test.trace) and test.has_files)
     findings = []
-    for rank in {**new, **old}:
-        was, now = old.get(rank, Run()), new.get(rank, Run())
+    for rank, was, now, is_same_workload in _by_rank(old, new, test, base):
         found = compare_runs(
             was,
             now,
             tolerance=settings.eager_tolerance if is_eager else settings.tolerance or {},
-            same_workload=_is_same_workload(was, now, own),
+            same_workload=is_same_workload,
             edited=base.edited_lines,
         )
         found = [it for it in found if not _is_within_a_block(it)]
@@ -76,18 +77,38 @@ def weighed(old: Runs, new: Runs, test: TracedTest, base: Base) -> list[Finding]
     return findings
 
 
-def _own_version(test: TracedTest, base: Base) -> str:
-    """A doctest is part of the source, so each side runs its own."""
-    return base.result(test.item.nodeid).own_version or ("doctest" if isinstance(test.item, pytest.DoctestItem) else "")
+def calls_left_out(old: Runs, new: Runs, test: TracedTest, base: Base) -> list[str] | None:
+    """The calls that have no partner at the base, or None if no call has one."""
+    left_out: list[str] = []
+    has_partner = False
+    for _, was, now, is_same_workload in _by_rank(old, new, test, base):
+        matching = None if is_same_workload else match_calls(describe_run(was), describe_run(now), same_workload=False)
+        left_out += matching.left_out if matching else ()
+        has_partner |= matching is None or bool(matching.matches)
+    return list(dict.fromkeys(left_out)) if has_partner else None
 
 
-def can_be_compared(old: Runs, new: Runs, test: TracedTest, base: Base) -> bool:
-    """Whether the two sides did the same, or at least have a call in common."""
-    own_version = _own_version(test, base)
-    if all(_is_same_workload(old.get(rank, Run()), new.get(rank, Run()), own_version) for rank in {**old, **new}):
-        return True
-    was, now = ({call.name for run in runs.values() for call in run.calls} for runs in (old, new))
-    return not was.isdisjoint(now)
+def _by_rank(old: Runs, new: Runs, test: TracedTest, base: Base) -> Iterator[tuple[int | None, Run, Run, bool]]:
+    """Each rank with its two runs, and whether their workload is the same."""
+    # A doctest is part of the source, so each side runs its own.
+    own = base.result(test.item.nodeid).own_version or ("doctest" if isinstance(test.item, pytest.DoctestItem) else "")
+    for rank in {**new, **old}:
+        was, now = old.get(rank, Run()), new.get(rank, Run())
+        is_same = _is_same_workload(was, now, own)
+        yield rank, was if is_same else _with_new_names(was, now, base.removed_names), now, is_same
+
+
+def _with_new_names(old: Run, new: Run, removed: set[str]) -> Run:
+    """Follows the renaming of callees: the calls are the same in every other respect, and the old names are gone."""
+    if [(it.inputs, it.count) for it in old.calls] != [(it.inputs, it.count) for it in new.calls]:
+        return old
+    pairs = zip(old.calls, new.calls, strict=True)
+    renamed = {was.name: now for was, now in pairs if {*was.callee.split(".")} - {*now.callee.split(".")} <= removed}
+    calls = []
+    for call in old.calls:
+        follows = tuple(renamed[it].name if it in renamed else it for it in call.follows)
+        calls.append(replace(call, callee=renamed.get(call.name, call).callee, follows=follows))
+    return replace(old, calls=tuple(calls))
 
 
 def _is_same_workload(old: Run, new: Run, own_version: str) -> bool:
