@@ -127,3 +127,12 @@ def test_a_renamed_callee_is_compared_and_a_call_that_is_not_is_named(project, g
             "  the base made other calls, so these were not compared: thorough(*(test_a.py::test_other)",
         ]
     )
+
+
+def test_helpers_are_test_side_when_the_root_directory_is_the_folder_of_tests(project, git, monkeypatch):
+    helper = "import torch\ndef batch(): return torch.ones(4, 4) + 1"
+    git.commit({"tests/helper.py": helper, "tests/test_a.py": "import helper\ndef test_a(): helper.batch()"})
+    git.write({"tests/helper.py": helper.replace("4", "400")})
+    monkeypatch.chdir(git.path / "tests")
+    result = project.run("--torchtrace-against=main")
+    result.stdout.fnmatch_lines(["1 of 1 test compared with the base", "*1 passed*"])

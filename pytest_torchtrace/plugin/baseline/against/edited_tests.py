@@ -17,6 +17,7 @@ from pytest_torchtrace.snapshot.git import GitError, Repository
 from pytest_torchtrace.trace.sides import TestSide
 
 _EDITED = pytest.StashKey["EditedTests"]()
+_PROJECT = ("pyproject.toml", "setup.py", ".git")  # What the top folder of a project has.
 _DEFINITIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
@@ -27,7 +28,9 @@ class EditedTests:
         self._repository, self._commit = repository, commit
         self._root = config.rootpath.resolve()
         patterns, functions = (tuple(config.getini(it)) for it in ("python_files", "python_functions"))
-        side = TestSide(str(self._root), patterns, functions=functions)
+        # pytest's root directory is `tests` itself if that has the configuration, or if none does and it runs there.
+        projects = (it for it in (self._root, *self._root.parents) if any((it / name).exists() for name in _PROJECT))
+        side = TestSide(str(next(projects, self._root)), patterns, functions=functions)
         # Doctests and linters make items of source files too.
         self.modules = {self.file_of(it) for it in tests if side.is_test(it.partition("[")[0].rpartition("::")[2])}
         self.all_files = edited_files(repository, commit)
