@@ -31,7 +31,7 @@ from pytest_torchtrace.capture.run.frames import (
     locals_of,
 )
 from pytest_torchtrace.capture.run.modules import Modules, Node
-from pytest_torchtrace.trace.places import Place, original_name
+from pytest_torchtrace.trace.places import Place, original_name, real_path
 from pytest_torchtrace.trace.sides import TestSide, assertion_lines
 
 Line = tuple[str, int, str, "Line | None"]  # A file, the number of a line, its function, and the line that called that.
@@ -303,7 +303,7 @@ def _without_recursion(line: Line | None) -> Line | None:
 
 def line_below(line: Line | None, stack: tuple[Place, ...]) -> Line | None:
     """The line of a graph's node, which has this stack, in a graph that was called from `line`."""
-    if line and stack and (line[0], original_name(line[2])) == (stack[0].file, stack[0].function):
+    if line and stack and (real_path(line[0]), original_name(line[2])) == (stack[0].file, stack[0].function):
         line = line[3]  # Dynamo's copy of the function calls the graph, from a line that means nothing.
     for place in stack:
         line = place.file, place.line, place.function, line
