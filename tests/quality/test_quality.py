@@ -197,3 +197,21 @@ def test_through_pytest_the_cause_comes_first(project):
     for name in names:
         assert REGRESSIONS[name][0] in "\n".join(messages[f"test_{name}"].splitlines()[:3])
         assert "improvement" not in messages[f"test_{name}"]
+
+
+def test_a_loop_in_a_branch_of_cond_is_seen(project):
+    source = """
+        import torch
+
+        def penalise(logits, counts):
+            return logits - 0.1 * counts
+
+        def test_it():
+            choose = torch.compile(lambda x, n: torch.cond(x.sum() > 0, penalise, lambda x, n: x.sin(), (x, n)))
+            choose(torch.ones(1024), torch.ones(1024, dtype=torch.int32))
+        """
+    project.write("test_it.py", source)
+    project.run("--torchtrace-update", "--torchtrace-no-build").assert_outcomes(passed=1)
+    project.edit("test_it.py", "int32", "int16")
+    result = project.run("--torchtrace", "--torchtrace-no-build", "-vv")
+    result.stdout.fnmatch_lines(["*is no longer vectorised*test_it.py:4*"])

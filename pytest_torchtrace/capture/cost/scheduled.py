@@ -114,7 +114,7 @@ class _Schedule:
         operands = [it for it in call.inputs if isinstance(it, ir.IRNode) and it.has_tensor_output()]
         results = [buffer for output in node.get_outputs() for buffer in self._results(output)]
         self._is_in_cpp_kernel = False
-        if subgraphs := _subgraphs(call):
+        if subgraphs := subgraphs_in(call):
             if isinstance(call, ir.WhileLoop):
                 step = unknown_step(op_kinds.LOOPS[0], op_kinds.RUNS_ITS_BODY, step.line)
             else:
@@ -303,8 +303,8 @@ def _launches(call: Any, results: list[Any]) -> bool:
     return bool(results or call.get_mutation_names() or getattr(call, "mutation_outputs", None))
 
 
-def _subgraphs(call: Any) -> list[Any]:
-    """The attributes that hold them differ between versions of torch."""
+def subgraphs_in(call: Any) -> list[Any]:
+    """Such as the branches of a `cond`. The attributes that hold them differ between versions of torch."""
     found = tree_leaves([value for value in vars(call).values() if isinstance(value, ir.Subgraph | list | tuple)])
     return [subgraph for subgraph in found if isinstance(subgraph, ir.Subgraph)]
 

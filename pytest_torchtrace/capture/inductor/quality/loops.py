@@ -12,7 +12,6 @@ from typing import Any
 
 import sympy
 from msgspec.structs import replace
-from torch._inductor import ir
 from torch._inductor.codegen.cpp import VECTORIZABLE_DTYPES, CppScheduling, OuterLoopFusedSchedulerNode, TilingSelect
 from torch._inductor.codegen.cpp_utils import _get_dtype_from_loopbodies
 from torch._inductor.cpu_vec_isa import VecAVX2
@@ -21,6 +20,7 @@ from torch._inductor.virtualized import V
 
 from pytest_torchtrace.capture.cost import flops
 from pytest_torchtrace.capture.cost.lines import Lines
+from pytest_torchtrace.capture.cost.scheduled import subgraphs_in
 from pytest_torchtrace.capture.cost.sizes import size_hints
 from pytest_torchtrace.capture.patching import Original
 from pytest_torchtrace.facts.quality.logged import CodeReport, Site
@@ -56,9 +56,8 @@ def add_loops(report: CodeReport, graph: Any, lines: Lines) -> None:
             loops = report.vector_loops if is_vectorised else report.scalar_loops
             loops.append(replace(site, size=max(iterations.values()), operations=operations))
     for node in graph.scheduler.nodes:
-        for value in vars(node.node).values() if node.node is not None else ():
-            if isinstance(value, ir.Subgraph):
-                add_loops(report, value.graph, lines)
+        for subgraph in subgraphs_in(node.node) if node.node is not None else ():
+            add_loops(report, subgraph.graph, lines)
 
 
 def _cpp_loops(scheduler: Any) -> Iterator[list[Any]]:
