@@ -380,3 +380,113 @@ def test_a_bad_setting_is_a_usage_error(suite, line):
     result = suite.run("--torchtrace-compile", "-o", line)
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     result.stderr.fnmatch_lines([f"*{line.replace('=', '*')}*"])
+
+
+LIBRARY = """
+import types
+import pytest, torch
+from model import Net
+pytestmark = pytest.mark.torchtrace(compile=True, min_compiles=1)
+"""
+
+
+def test_a_lazy_module_is_compiled(suite):
+    suite.edit("model.py", "Linear(4, 4)", "LazyLinear(4)")
+    suite.write("test_it.py", LIBRARY + "def test_it():\n    net = Net()\n    net(net(torch.ones(2, 4)))\n")
+    suite.run().assert_outcomes(passed=1)
+
+
+def test_an_output_whose_history_cannot_be_read_does_not_fail_the_test(suite):
+    suite.edit("model.py", "y.relu()", "y.chunk(2), y.mul_(2)")
+    suite.write("test_it.py", LIBRARY + "def test_it():\n    Net()(torch.ones(2, 4))[1].sum().backward()\n")
+    suite.run().assert_outcomes(passed=1)
+
+
+STATEFUL = """
+class Stateful(Net):
+    def __init__(self):
+        super().__init__()
+        self.cache, self.hidden = [], torch.zeros(2, 4)
+        self.register_buffer("position", torch.zeros(1, dtype=torch.long))
+
+    def forward(self, x, keeps):
+        if keeps == "cache":
+            self.cache.append(x)
+            return torch.stack(self.cache)
+        if keeps == "position":
+            return x[self.position.add_(1)]
+        self.hidden = self.linear(x + self.hidden).tanh()
+        return self.hidden
+
+def test_an_attribute_is_reset():
+    net = Stateful()
+    net(torch.ones(2, 4), "cache")
+    net.cache.clear()
+    net(torch.ones(3, 4), "cache")
+
+def test_a_buffer_is_reset():
+    net = Stateful()
+    net(torch.ones(2, 4), "position")
+    net.position.zero_()
+    net(torch.ones(2, 4), "position")
+
+def test_one_backward_goes_through_several_calls():
+    net = Stateful()
+    sum(net(torch.ones(2, 4), "hidden") for _ in range(3)).sum().backward()
+"""
+
+
+def test_each_call_is_made_in_the_state_that_the_test_gave_the_model(suite):
+    suite.write("test_it.py", LIBRARY + STATEFUL)
+    suite.run().assert_outcomes(passed=3)
+
+
+def test_a_model_is_compiled_though_the_test_compiles_another_of_its_class(suite):
+    suite.write(
+        "test_it.py",
+        """
+        import pytest, torch
+        from model import Net
+
+        @pytest.mark.torchtrace(compile=True, max_graph_breaks=0)
+        def test_it():
+            torch.compile(torch.nn.Sequential(torch.nn.ReLU()), backend="eager")(torch.ones(2, 4))
+            torch.nn.Sequential(Net())(torch.ones(2, 4))
+        """,
+    )
+    suite.edit("model.py", "# edit here", BREAK)
+    suite.run().stdout.fnmatch_lines(["*max_graph_breaks=0 is exceeded*"])
+
+
+def test_a_model_that_runs_without_a_call_that_is_followed_is_named(suite):
+    suite.write(
+        "test_it.py",
+        TEST
+        + "def test_direct():\n    Net().forward(torch.ones(2, 4))\n"
+        + "def test_own():\n    torch.compile(Net(), backend='eager')(torch.ones(2, 4)).sum().backward()\n",
+    )
+    result = suite.run("--torchtrace-update", "--torchtrace-compile")
+    result.assert_outcomes(passed=3)
+    result.stdout.fnmatch_lines(["*--torchtrace-compile left out Net*(test_it.py::test_direct)"])
+
+
+def test_the_backward_is_seen_through_an_output_that_the_test_changes_in_place(suite):
+    suite.edit("model.py", "y.relu()", "y.view(-1)")
+    suite.write("test_it.py", LIBRARY + "def test_it():\n    Net()(torch.ones(2, 4)).div_(2).sum().backward()\n")
+    suite.run("--torchtrace-update").assert_outcomes(passed=1)
+    (snapshot,) = suite.snapshots().values()
+    assert "compiled backward" in snapshot
+
+
+def test_the_backward_ends_at_an_input_inside_an_object(suite):
+    """Otherwise the test that came first would decide the cost of all that share its compile."""
+    suite.edit("model.py", "linear(x)", "linear(x.features)")
+    source = """
+@pytest.mark.parametrize("width", [1, 512])
+def test_it(width):
+    features = torch.ones(2, width, requires_grad=True) @ torch.ones(width, 4)
+    Net()(types.SimpleNamespace(features=features)).sum().backward()
+"""
+    suite.write("test_it.py", LIBRARY + source)
+    suite.run("--torchtrace-update").assert_outcomes(passed=2)
+    suite.run("--torchtrace", "-k", "512").assert_outcomes(passed=1)

@@ -13,7 +13,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
-from pytest_torchtrace.capture.hidden_compile.describing import Describer
+from pytest_torchtrace.capture.hidden_compile.describing import Describer, history_of
 
 
 class Modes(NamedTuple):
@@ -57,15 +57,14 @@ class Call(NamedTuple):
         )
         with self.modes.applied():
             output = function(*args, **kwargs)
-        if with_backward and (outputs := outputs_with_history(output)):
+        if with_backward and (outputs := tensors_with_history(output)):
             torch.autograd.backward(outputs, [torch.ones_like(tensor) for tensor in outputs])
 
 
-def outputs_with_history(output: object) -> list[Any]:
+def tensors_with_history(value: object) -> list[Any]:
     describer = Describer()
-    describer.describe(output)
-    with torch._C.DisableTorchFunction():
-        return [tensor for tensor in describer.tensors if tensor.grad_fn is not None]
+    describer.describe(value)
+    return [tensor for tensor in describer.tensors if history_of(tensor) is not None]
 
 
 def _without_history(tensor: Any) -> Any:

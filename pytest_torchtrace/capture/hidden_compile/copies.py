@@ -18,10 +18,9 @@ from pathlib import Path
 from typing import Any
 
 from pytest_torchtrace.capture.hidden_compile.calls import Call, pack
+from pytest_torchtrace.capture.hidden_compile.describing import State
 from pytest_torchtrace.capture.hidden_compile.inside import Answer, Order, serve
 from pytest_torchtrace.capture.unpatched import unpatched
-
-State = dict[tuple[str, str], object]
 
 
 @dataclass
@@ -30,7 +29,6 @@ class Followed:
 
     description: str
     packed: bytes = b""  # The copy has the first call already.
-    state: State | None = None
     has_backward: bool = False
 
     def note_backward(self, gradients: object) -> None:
@@ -45,6 +43,7 @@ class Copy:
         self.name = type(model).__name__
         self.model = weakref.ref(model)
         self.calls: list[Followed] = []
+        self.state: State = {}  # As the last of those calls left the model.
         self._shared = weakref.WeakValueDictionary(shared)
         random_state = random.getstate()
         with unpatched(), warnings.catch_warnings():
@@ -56,8 +55,8 @@ class Copy:
         other_end.close()
 
     def packed(self, model: Any, call: Call, state: State) -> bytes | None:
-        """A later call, with the attributes that have changed since the last one. None if it cannot be sent."""
-        last, modules = self.calls[-1].state or {}, dict(model.named_modules())
+        """A later call, with the attributes that were changed after the last one. None if it cannot be sent."""
+        last, modules = self.state, dict(model.named_modules())
         try:
             changed = [(modules[path], name) for (path, name), now in state.items() if last.get((path, name)) != now]
             changes = [(module, name, vars(module)[name]) for module, name in changed]

@@ -6,6 +6,7 @@ import enum
 import functools
 import hashlib
 from collections import deque
+from contextlib import suppress
 from itertools import islice
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -15,6 +16,8 @@ import torch
 _PLAIN = (type(None), int, float, complex, str, bytes, range, slice, enum.Enum, torch.dtype, torch.device)
 _DEEPEST = 8  # An attribute such as a logger leads to half of the process.
 _MOST_ITEMS = 1000
+
+State = dict[tuple[str, str], object]  # By the path of a module and the name of its attribute.
 
 
 def digest(description: object) -> str:
@@ -27,20 +30,23 @@ class Describer:
     def __init__(self) -> None:
         self.tensors: list[Any] = []
         self.code: dict[int, Any] = {}  # Modules, classes and functions, by their ids.
+        self.contents: State = {}  # Like `state_of`, but it also tells if a tensor has been written to.
         self._numbers: dict[int, tuple[int, object]] = {}  # It holds each value, so that no other gets its id.
 
-    def state_of(self, model: Any) -> dict[tuple[str, str], object]:
-        """The description of each attribute of each module, by the module's path and the attribute's name."""
+    def state_of(self, model: Any) -> State:
+        """The description of each attribute of each module."""
         modules = dict(model.named_modules())
         self.code.update({id(module): module for module in modules.values()})
         self._numbers.update({id(module): (number, module) for number, module in enumerate(modules.values())})
-        state: dict[tuple[str, str], object] = {}
+        state: State = {}
         for path, module in modules.items():
-            state[path, "__class__"] = self.describe(type(module))
+            state[path, "__class__"] = self.contents[path, "__class__"] = self.describe(type(module))
             for name, value in vars(module).items():
                 # Hooks are kept under numbers that count on through the whole process.
                 is_hooks = name.endswith("_hooks") and isinstance(value, dict)
+                known = len(self.tensors)
                 state[path, name] = self.describe(list(value.values()) if is_hooks else value)
+                self.contents[path, name] = state[path, name], [_version(it) for it in self.tensors[known:]]
         return state
 
     def describe(self, value: Any, depth: int = 0) -> object:
@@ -71,9 +77,24 @@ class Describer:
 
 def _metadata(tensor: Any) -> object:
     with torch._C.DisableTorchFunction():
-        sizes = None if tensor.is_nested else tuple(tensor.shape)
+        sizes = None if tensor.is_nested else tuple(tensor.size())  # A lazy parameter has no `shape`.
         strides = tensor.stride() if sizes and tensor.layout == torch.strided else None
         return tensor.dtype, tensor.device, tensor.layout, sizes, strides, tensor.requires_grad, tensor.is_inference()
+
+
+def history_of(tensor: Any) -> Any:
+    """Its `grad_fn`, or None. torch raises for some views whose base has been changed in place."""
+    with suppress(RuntimeError), torch._C.DisableTorchFunction():
+        return tensor.grad_fn
+    return None
+
+
+def _version(tensor: Any) -> object:
+    """An optimizer's steps do not count. A tensor with a history is never the same, since a backward uses it up."""
+    with torch._C.DisableTorchFunction():
+        if issubclass(type(tensor), torch.nn.Parameter) or tensor.is_inference():
+            return None
+        return tensor._version if history_of(tensor) is None else object()
 
 
 def _parts(value: Any) -> Any:

@@ -21,7 +21,7 @@ from torch._guards import active_fake_mode
 
 from pytest_torchtrace.capture import isolation, listener
 from pytest_torchtrace.capture.hidden_compile import sealing
-from pytest_torchtrace.capture.hidden_compile.calls import Call, unpack
+from pytest_torchtrace.capture.hidden_compile.calls import Call, tensors_with_history, unpack
 from pytest_torchtrace.capture.hidden_compile.describing import Describer, digest
 from pytest_torchtrace.capture.inductor import no_build
 from pytest_torchtrace.capture.patching import Original, Patches, when_imported
@@ -90,6 +90,8 @@ class _Calls:
             return Answer(failure=f"the plugin failed, which is a bug in it ({_brief(error)})")
 
     def _make(self, function: Callable[..., Any]) -> None:
+        for tensor in tensors_with_history([self._first, self._model]):  # What made these is no part of the model.
+            tensor.grad_fn.register_prehook(lambda gradients: (None,) * len(gradients))
         with self._fake_mode or nullcontext():
             later = [unpack(packed, self._shared) for packed in self._order.later_calls]
             for call, with_backward in zip((self._first, *later), self._order.backwards, strict=True):

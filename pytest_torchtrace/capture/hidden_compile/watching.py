@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-import json
 import sys
 import tempfile
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -17,20 +17,29 @@ import torch._dynamo
 import torch._inductor.compile_fx  # Once here, and not in every copy.
 from torch.fx._symbolic_trace import is_fx_symbolic_tracing
 
-from pytest_torchtrace.capture.hidden_compile.calls import Call, Modes, outputs_with_history
+from pytest_torchtrace.capture.dynamo.frames import compiled_calls
+from pytest_torchtrace.capture.hidden_compile.calls import Call, Modes, tensors_with_history
 from pytest_torchtrace.capture.hidden_compile.copies import Copy, Followed
 from pytest_torchtrace.capture.hidden_compile.describing import Describer, digest
 from pytest_torchtrace.capture.hidden_compile.inside import Answer, Order
 from pytest_torchtrace.capture.patching import Original, Patches, hidden_from_dynamo
+from pytest_torchtrace.capture.run.frames import describe_call
 from pytest_torchtrace.capture.stacks import callers
 from pytest_torchtrace.capture.unpatched import real
+from pytest_torchtrace.facts.run.reading import run_of
 from pytest_torchtrace.records import names
 from pytest_torchtrace.records.record import NOTICE, Record, artifact, notice
+from pytest_torchtrace.trace.run import Run
+from pytest_torchtrace.trace.trace import Trace
 
 MOST_MODELS = 16  # In one test. Each is a process.
 ALWAYS_FOLLOWED = 8  # After these calls of a model, only one that is unlike all of them is made again.
 MOST_CALLS = 32
 
+_PASSED_OVER = (
+    "--torchtrace-compile left out {model}: it follows `model(...)` in a test's body, and not `model.forward(...)`, "
+    "another method, a fixture or a transform"
+)
 _MODULE_CALL = torch.nn.Module._wrapped_call_impl.__code__
 
 
@@ -44,6 +53,8 @@ class HiddenCompile:
     def __init__(self) -> None:
         self._copies: list[Copy] = []
         self._notices: list[Record] = []
+        self._compiled_by_test: dict[int, weakref.ref[Any]] = {}  # Each `Copy.model` among them, by its own id.
+        self._called: set[str] = set()  # The classes of the outermost modules.
         self._in_place: Patches | None = None
         self._in_call = False
         self._thread = real.getpid(), threading.get_ident()
@@ -60,6 +71,11 @@ class HiddenCompile:
     def _hide_from_dynamo(self, set_callback: Original, callback: Any, /) -> Any:
         """Dynamo's guards would see us in torch's class, so we leave it while a compiled function runs."""
         self._switch(on=callback is None and torch._guards.CompileContext.try_get() is None)
+        call = None if callback is None else next(compiled_calls(), None)
+        if call is not None and (module := describe_call(call)[2]) is not None:
+            reference = weakref.ref(module)  # Python gives out the same one each time.
+            self._compiled_by_test[id(reference)] = reference
+            self._called.add(type(module).__name__)
         return set_callback(callback)
 
     def _switch(self, *, on: bool) -> None:
@@ -93,6 +109,7 @@ class HiddenCompile:
     def _call(self, module: Any, /, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         self._in_call = True
+        self._called.add(type(module).__name__)
         try:
             copy, followed = self._follow(module, Call(args, kwargs, Modes.current()))
             try:
@@ -102,8 +119,7 @@ class HiddenCompile:
                     self._forget_last_call(copy)
                 raise
             if followed is not None:
-                for tensor in outputs_with_history(output):
-                    tensor.grad_fn.register_prehook(followed.note_backward)
+                self._note_result(module, output, copy, followed)
             return output
         finally:
             self._in_call = False
@@ -112,13 +128,12 @@ class HiddenCompile:
         """The copy that got this call, if one did, and the call that stands for it."""
         try:
             describer = Describer()
-            state = describer.state_of(model)
-            followed = Followed(digest([state, describer.describe(call)]), state=state)
+            followed = Followed(digest([describer.state_of(model), describer.describe(call)]))
             alike = [it for copy in self._copies for it in copy.calls if it.description == followed.description]
             copy = next((copy for copy in reversed(self._copies) if copy.model() is model), None)
             if copy is not None and len(copy.calls) >= (ALWAYS_FOLLOWED if alike else MOST_CALLS):
                 return None, alike[-1] if alike else None
-            if copy is not None and (packed := copy.packed(model, call, state)):
+            if copy is not None and (packed := copy.packed(model, call, describer.contents)):
                 followed.packed = packed
             elif len(self._copies) < MOST_MODELS:
                 self._copies.append(copy := Copy(model, call, describer.code))
@@ -132,6 +147,20 @@ class HiddenCompile:
             self._notices.append(_not_compiled(type(model).__name__, repr(error)))
             return None, None
 
+    def _note_result(self, model: Any, output: object, copy: Copy | None, followed: Followed) -> None:
+        """Keeps the state that a call has left, and listens for its backward pass."""
+        try:
+            if copy is not None:
+                (describer := Describer()).state_of(model)
+                copy.state = describer.contents
+            with torch._C.DisableTorchFunction():
+                for tensor in tensors_with_history(output):
+                    # If the test changes a view in place, the backward pass goes through its base alone.
+                    for node in filter(None, [tensor.grad_fn, tensor._is_view() and tensor._base.grad_fn]):
+                        node.register_prehook(followed.note_backward)
+        except Exception as error:  # It must not fail the test's call.
+            self._notices.append(_not_compiled(type(model).__name__, repr(error)))
+
     def _forget_last_call(self, copy: Copy) -> None:
         copy.calls.pop()
         if not copy.calls:
@@ -139,12 +168,11 @@ class HiddenCompile:
             self._copies.remove(copy)
 
     def finish(self, own: list[Record], answers: Path, announce: Callable[[str], None], **order: Any) -> list[Record]:
-        """The records of all copies. `own` are the test's: a model that it compiles by itself is left to it."""
-        compiled_by_test = {json.loads(it.text).get("entry") for it in own if it.name == names.FRAME}
+        """The records of all copies, and notices. `own` are the test's. A model that it compiles is left to it."""
         records: list[Record] = []
         keys = set()
         for copy in self._copies:
-            if f"{copy.name}.forward" in compiled_by_test:
+            if id(copy.model) in self._compiled_by_test:
                 continue
             later_calls, backwards = [it.packed for it in copy.calls[1:]], [it.has_backward for it in copy.calls]
             try:
@@ -159,7 +187,13 @@ class HiddenCompile:
                 for record in (artifact(names.HIDDEN_COMPILE, copy.name), *answer.records):
                     record.process = f"{names.HIDDEN_PROCESS} {len(keys)}"
                     records.append(record)
-        return records + self._notices
+        return records + self._notices + self._passed_over(own)
+
+    def _passed_over(self, own: list[Record]) -> list[Record]:
+        """A notice for each model that did eager work in the test's run, and whose call we never saw."""
+        ops = (run_of(Trace(own)) or Run()).ops
+        outermost = {op.modules[0].type for op in ops if op.modules and not op.entry}
+        return [notice(_PASSED_OVER.format(model=model)) for model in sorted(outermost - self._called)]
 
     def close(self) -> None:
         for copy in self._copies:
