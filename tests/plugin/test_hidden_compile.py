@@ -490,3 +490,11 @@ def test_it(width):
     suite.write("test_it.py", LIBRARY + source)
     suite.run("--torchtrace-update").assert_outcomes(passed=2)
     suite.run("--torchtrace", "-k", "512").assert_outcomes(passed=1)
+
+
+def test_the_cure_of_an_error_adds_no_cost(suite):
+    suite.edit("test_it.py", "2, 4)).shape == (2, 4)", "512, 4)).sum().backward() is None")
+    suite.edit("model.py", "# edit here", "if torch.compiler.is_compiling(): y = y @ x")
+    suite.run("--torchtrace-update", "--torchtrace-compile").assert_outcomes(passed=1)
+    suite.edit("model.py", "y @ x", "y")
+    suite.run("--torchtrace", "--torchtrace-fail-on=regression").assert_outcomes(passed=1)
