@@ -459,15 +459,17 @@ def test_a_model_is_compiled_though_the_test_compiles_another_of_its_class(suite
 
 
 def test_a_model_that_runs_without_a_call_that_is_followed_is_named(suite):
+    suite.write("library.py", "def predict(model, x): return model.forward(x)")
     suite.write(
         "test_it.py",
         TEST
         + "def test_direct():\n    Net().forward(torch.ones(2, 4))\n"
+        + "def test_in_a_library():\n    import library\n    library.predict(Net(), torch.ones(2, 4))\n"
         + "def test_own():\n    torch.compile(Net(), backend='eager')(torch.ones(2, 4)).sum().backward()\n",
     )
     result = suite.run("--torchtrace-update", "--torchtrace-compile")
-    result.assert_outcomes(passed=3)
-    result.stdout.fnmatch_lines(["*--torchtrace-compile left out Net*(test_it.py::test_direct)"])
+    result.assert_outcomes(passed=4)
+    result.stdout.fnmatch_lines(["*--torchtrace-compile left out Net*(2 tests)"])
 
 
 def test_the_backward_is_seen_through_an_output_that_the_test_changes_in_place(suite):

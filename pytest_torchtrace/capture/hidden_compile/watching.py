@@ -17,13 +17,13 @@ import torch._dynamo
 import torch._inductor.compile_fx  # Once here, and not in every copy.
 from torch.fx._symbolic_trace import is_fx_symbolic_tracing
 
-from pytest_torchtrace.capture.dynamo.frames import compiled_calls
+from pytest_torchtrace.capture.dynamo.frames import compiled_calls, is_module
 from pytest_torchtrace.capture.hidden_compile.calls import Call, Modes, tensors_with_history
 from pytest_torchtrace.capture.hidden_compile.copies import Copy, Followed
 from pytest_torchtrace.capture.hidden_compile.describing import Describer, digest
 from pytest_torchtrace.capture.hidden_compile.inside import Answer, Order
 from pytest_torchtrace.capture.patching import Original, Patches, hidden_from_dynamo
-from pytest_torchtrace.capture.run.frames import describe_call
+from pytest_torchtrace.capture.run.frames import describe_call, locals_of
 from pytest_torchtrace.capture.stacks import callers
 from pytest_torchtrace.capture.unpatched import real
 from pytest_torchtrace.facts.run.reading import run_of
@@ -55,6 +55,7 @@ class HiddenCompile:
         self._notices: list[Record] = []
         self._compiled_by_test: dict[int, weakref.ref[Any]] = {}  # Each `Copy.model` among them, by its own id.
         self._called: set[str] = set()  # The classes of the outermost modules.
+        self._callers: set[str] = set()  # The classes of the modules whose methods called those.
         self._in_place: Patches | None = None
         self._in_call = False
         self._thread = real.getpid(), threading.get_ident()
@@ -127,6 +128,8 @@ class HiddenCompile:
     def _follow(self, model: Any, call: Call) -> tuple[Copy | None, Followed | None]:
         """The copy that got this call, if one did, and the call that stands for it."""
         try:
+            owners = (locals_of(it).get("self") for it in callers() if it.f_code.co_varnames[:1] == ("self",))
+            self._callers.update(type(owner).__name__ for owner in owners if is_module(owner))
             describer = Describer()
             followed = Followed(digest([describer.state_of(model), describer.describe(call)]))
             alike = [it for copy in self._copies for it in copy.calls if it.description == followed.description]
@@ -192,7 +195,7 @@ class HiddenCompile:
     def _passed_over(self, own: list[Record]) -> list[Record]:
         """A notice for each model that did eager work in the test's run, and whose call we never saw."""
         ops = (run_of(Trace(own)) or Run()).ops
-        outermost = {op.modules[0].type for op in ops if op.modules and not op.entry}
+        outermost = self._callers | {op.modules[0].type for op in ops if op.modules and not op.entry}
         return [notice(_PASSED_OVER.format(model=model)) for model in sorted(outermost - self._called)]
 
     def close(self) -> None:
