@@ -20,6 +20,7 @@ _FORMAT_1_FACTS = "recompiles breaks triton cache inputs guards subgraphs splits
 _FORMAT_1 = "it was recorded with other random numbers, and without some guards"
 _OTHER_SEEDS = "it was recorded with other random numbers"
 _FEWER_SYNCS = "it knows fewer kinds of host sync, and none of a GPU's choices of autocast and attention"
+_WITHOUT_BRANCHES = "it counted no loops inside cond"
 _WITHOUT_CUDNN = "its convolutions were predicted without cuDNN's layouts"
 
 
@@ -27,6 +28,8 @@ def migrate(data: Data, found_format: int) -> None:
     """Changes `data` in place. What has the wrong shape is left for validation to report."""
     if found_format == 1:
         _from_format_1(data)
+    if found_format == 2 and "2.16" in str(data.get("environment")) and "order.cond(" in str(data.get("compiles")):
+        data["needs_update"] = _WITHOUT_BRANCHES
     if "released" in _mapping(data.pop("seeds", None)).values():
         data["needs_update"] = _OTHER_SEEDS
     versions = _mapping(data.get("facts"))

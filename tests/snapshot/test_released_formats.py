@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from pytest_torchtrace.snapshot.file_format import loads
-from pytest_torchtrace.snapshot.migrations import parts_of
+from pytest_torchtrace.snapshot.migrations import migrate, parts_of
 from pytest_torchtrace.snapshot.model import ArtifactSnapshot, PredictedSnapshot, Snapshot
 from pytest_torchtrace.snapshot.versions import CURRENT
 
@@ -30,3 +30,11 @@ def test_format_1_opens_whole(file):
         if compile.get("guards", {}).get("lengths", {}).keys() == {"args", "kwargs"}:
             del compile["guards"]["lengths"]
     assert data == stored
+
+
+@pytest.mark.parametrize(("version", "needs_update"), [("2.13", False), ("2.16", True)])
+def test_format_2_asks_for_an_update_where_it_missed_the_loops_in_a_cond(version, needs_update):
+    graph = "%cond = torch.ops.higher_order.cond(%gt, %cond_true, %cond_false, (x,))"
+    data = {"environment": f"torch{version}-cpu", "compiles": [{"graph": graph}]}
+    migrate(data, 2)
+    assert ("needs_update" in data) == needs_update
