@@ -13,7 +13,13 @@ from pytest_torchtrace.facts.catalog import LIMITS
 from pytest_torchtrace.facts.fact import require_measurable
 from pytest_torchtrace.facts.findings import Finding, Kind, merged_over_ranks
 from pytest_torchtrace.facts.limits import Event, Measure, Scope, Unmeasured
-from pytest_torchtrace.facts.scopes import has_kernels, scopes_of, scopes_of_runs, why_nothing_compiled
+from pytest_torchtrace.facts.scopes import (
+    has_kernels,
+    require_hidden_compiles,
+    scopes_of,
+    scopes_of_runs,
+    why_nothing_compiled,
+)
 from pytest_torchtrace.trace.trace import Trace
 
 BUDGET = Kind("budget", "a limit is broken")
@@ -64,6 +70,7 @@ def _check(name: str, bound: float, scope: Scope, is_default: bool) -> list[Find
         broken = [it for it in limit.measure(scope) if (it.value < bound if limit.at_least else it.value > bound)]
         if not broken:
             require_measurable(fact, [*scope.backwards, *scope.frames], scope.trace.failed_hooks)
+            require_hidden_compiles(scope)
             limit.confirm(scope, bound)
     except Unmeasured as refusal:
         if is_default and not refusal.always:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pytest_torchtrace.facts.breaks.reading import error_of
 from pytest_torchtrace.facts.kernels.limits import kernels_in
 from pytest_torchtrace.facts.kernels.reading import standalone_kernels
-from pytest_torchtrace.facts.limits import Scope
+from pytest_torchtrace.facts.limits import Scope, Unmeasured
 from pytest_torchtrace.records import names
 from pytest_torchtrace.trace.compiles import Compile
 from pytest_torchtrace.trace.graph_order import world_size
@@ -51,6 +51,13 @@ def _backward_after(frame: Compile, earlier: set[int]) -> bool:
 
 def has_kernels(scope: Scope) -> bool:
     return bool(kernels_in(scope))
+
+
+def require_hidden_compiles(scope: Scope) -> None:
+    """A compile error of the test's own would have failed it. One out of its sight must not let a limit pass."""
+    for frame in scope.frames:
+        if frame.outcome == "error" and frame.process.startswith(names.HIDDEN_PROCESS):
+            raise Unmeasured(f"{frame.function} fails to compile: {error_of(frame)}", always=True)
 
 
 def why_nothing_compiled(scope: Scope) -> list[str]:

@@ -80,6 +80,13 @@ def test_a_new_error_is_a_finding(suite):
     suite.run("--torchtrace").stdout.fnmatch_lines(["*regression*Net.forward*fails to compile*"])
 
 
+def test_no_limit_passes_on_a_model_that_fails_to_compile(suite):
+    suite.edit("model.py", "# edit here", "if torch.compiler.is_compiling(): y = y @ x")
+    suite.edit("test_it.py", "def test_it():", "def test_it():\n    torch.nn.ReLU()(torch.ones(2))")
+    result = suite.run("--torchtrace-compile", "-o", "torchtrace_budget=max_graph_breaks=0")
+    result.stdout.fnmatch_lines(["*max_graph_breaks=0 could not be measured: Net.forward fails to compile*"])
+
+
 def test_limits_see_what_the_calls_of_one_model_cause(suite):
     suite.write(
         "test_it.py",
@@ -492,6 +499,12 @@ def test_it(width):
     suite.write("test_it.py", LIBRARY + source)
     suite.run("--torchtrace-update").assert_outcomes(passed=2)
     suite.run("--torchtrace", "-k", "512").assert_outcomes(passed=1)
+
+
+def test_an_error_is_shown_at_the_line_that_raised_it(suite):
+    suite.run("--torchtrace-update", "--torchtrace-compile").assert_outcomes(passed=1)
+    suite.edit("model.py", "# edit here", "if torch.compiler.is_compiling(): y = y @ x")
+    suite.run("--torchtrace").stdout.fnmatch_lines(["regression*Net.forward fails to compile*model.py:11"])
 
 
 def test_the_cure_of_an_error_adds_no_cost(suite):

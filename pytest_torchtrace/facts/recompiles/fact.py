@@ -20,7 +20,7 @@ from pytest_torchtrace.records import names
 from pytest_torchtrace.trace.arithmetic import rounded
 from pytest_torchtrace.trace.compiles import Compile, first_user_place
 from pytest_torchtrace.trace.noise import without_identities
-from pytest_torchtrace.trace.places import is_framework
+from pytest_torchtrace.trace.places import Place, is_framework
 from pytest_torchtrace.trace.sequences import group_by, without_partner
 from pytest_torchtrace.trace.sources import without_paths
 
@@ -30,7 +30,7 @@ RECOMPILE_REASON = Kind("recompile-reason", "as many recompiles, for another rea
 ERROR = Kind("error", "a function fails to compile and runs eagerly, or no longer does", role="cut")
 SKIPPED = Kind("skipped", "Dynamo skips a function, or no longer does", role="cut")
 
-_SUPPRESSED = "torch._dynamo.config.suppress_errors hides it; turn that off to see the traceback"
+_SUPPRESSED = "to see the traceback, call it under torch.compile with torch._dynamo.config.suppress_errors off"
 
 
 class Reason(Stored, frozen=True):
@@ -224,13 +224,19 @@ def _with_causes(
     return kind.regression(title, details=(*details, *more), hint=hint, place=place, portable=True, sources=sources)
 
 
+def _place_of_error(frame: Compile) -> Place | None:
+    file, line = frame.metrics.get("fail_user_frame_filename"), frame.metrics.get("fail_user_frame_lineno")
+    return Place(file, line) if isinstance(file, str) and type(line) is int and not is_framework(file) else None
+
+
 def _fallbacks(
     name: str, kind: Kind, old: Sequence[str], new: Sequence[str], frames: Sequence[Compile]
 ) -> Iterator[Finding]:
     what = "fails to compile" if kind == ERROR else "is skipped by Dynamo"
     added = tuple(Counter(new) - Counter(old))
     fallen = [one for one in frames if one.outcome == kind]
-    place = next((found.place for one in fallen for found in breaks_of(one)), None) or first_user_place(fallen)
+    place = next((found.place for one in fallen for found in breaks_of(one)), None)
+    place = place or next(filter(None, map(_place_of_error, fallen)), None) or first_user_place(fallen)
     if len(new) > len(old):
         hint = _SUPPRESSED if kind == ERROR else "a graph break in a loop or a try block drops the whole frame"
         yield kind.regression(f"{name} {what} and runs eagerly", details=added, hint=hint, place=place, portable=True)
