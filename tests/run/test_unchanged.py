@@ -245,6 +245,27 @@ def custom_ops_without_an_autograd_kernel():
 
 
 @program
+def transforms_inside_a_custom_op():
+    kernels = {
+        "rows": torch.vmap(torch.sin),
+        "gradient": torch.func.grad(lambda x: x.sin().sum()),
+        "tangent": lambda x: torch.func.jvp(lambda x: x.sin() + x, (x,), (x,))[1],
+        "functional": torch.func.functionalize(lambda x: x.clone().view(-1).add_(1)),
+    }
+    with torch.library._scoped_library("transforming_ops", "FRAGMENT") as library:
+        for name, kernel in kernels.items():
+            library.define(f"{name}(Tensor x) -> Tensor")
+            library.impl(name, kernel, "CPU")
+        return [getattr(torch.ops.transforming_ops, name)(torch.randn(2, 3)) for name in kernels]
+
+
+@program
+def a_zero_tangent_times_a_number():
+    x, constant = torch.randn(3), torch.randn(3)
+    return torch.func.jvp(lambda x: torch.add(x, constant, alpha=2), (x,), (x,))
+
+
+@program
 def versions_and_views():
     x, model = torch.ones(4), net()
     torch._foreach_add_([x], 1)

@@ -25,7 +25,8 @@ _AUTOGRAD = (DispatchKey.AutogradFunctionality, DispatchKey.AutogradOther, Dispa
 _AUTOGRAD_KERNELS = ("Autograd", "AutogradCPU", "AutogradCUDA")
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
-_CONJUGATE, _NEGATIVE = DispatchKey.Conjugate, DispatchKey.Negative
+_LAZY_VIEWS = (DispatchKey.Conjugate, DispatchKey.Negative)
+_TRANSFORMS = ("FuncTorchDynamicLayerFrontMode", "FuncTorchBatched", "FuncTorchVmapMode", "Functionalize", "ZeroTensor")
 _BACKENDS = torch._C._dispatch_keyset_full_after(DispatchKey.BackendSelect)
 _FOR_ALL_BACKENDS = (DispatchKey.CompositeExplicitAutogradNonFunctional, DispatchKey.CompositeExplicitAutograd)
 _has_torch_function = torch.overrides.has_torch_function
@@ -49,7 +50,13 @@ class Route:
         self._autocast = [key for key in _AUTOCAST if calls_other_ops and not has(key.name)]
         # Without an autograd kernel of its own, a custom op runs with autograd on, and may take a gradient itself.
         self._keeps_autograd = op.namespace != "aten" and not (is_composite or has(*_AUTOGRAD_KERNELS))
-        self._tracks_views = (is_composite or op._schema.is_mutable) and not has("ADInplaceOrView")
+        is_custom = op.namespace != "aten" and calls_other_ops
+        self._tracks_views = (is_composite or is_custom or op._schema.is_mutable) and not has("ADInplaceOrView")
+        self._reopened = [*_LAZY_VIEWS]
+        if is_custom:  # Its kernel may be any program, with a `vmap` or a `grad` of its own.
+            self._reopened += map(torch._C._dispatch_key_parse, _TRANSFORMS)
+        elif has("ZeroTensor") and not (op.is_view or has("CPU")):  # It hands on a zero tangent, which has no memory.
+            self._reopened.append(DispatchKey.ZeroTensor)
         self._takes_lists = any("Tensor" in str(it.type) and "List" in str(it.type) for it in op._schema.arguments)
         takes_numbers = torch._C._should_allow_numbers_as_tensors(name.partition(".")[0])
         tensors = (
@@ -61,8 +68,8 @@ class Route:
     def run(self, args: Any, kwargs: dict[str, Any], kernel: Callable[..., Any] | None = None) -> Any:
         """`kernel` runs in place of the op."""
         __tracebackhide__ = True
-        set_excluded(_CONJUGATE, False)
-        set_excluded(_NEGATIVE, False)
+        for key in self._reopened:
+            set_excluded(key, False)
         for position in self._tensor_positions:
             if type(args[position]) in _NUMBERS:
                 args = _with_tensor_at(position, args)
