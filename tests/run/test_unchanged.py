@@ -266,6 +266,13 @@ def a_zero_tangent_times_a_number():
 
 
 @program
+def lifted_ops_under_function_transforms():
+    x = torch.randn(9, 9)
+    functions = torch.pinverse, torch.linalg.svdvals, lambda x: x.quantile(0.3), lambda x: x.norm("nuc")
+    return [(torch.func.jacrev(it)(x), torch.func.jvp(it, (x,), (x,)), torch.vmap(it)(x[None])) for it in functions]
+
+
+@program
 def versions_and_views():
     x, model = torch.ones(4), net()
     torch._foreach_add_([x], 1)

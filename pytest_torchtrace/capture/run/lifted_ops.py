@@ -128,7 +128,8 @@ def _lifting_kernel(op: Any) -> Callable[..., Any]:
         def run() -> Any:
             return op._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
 
-        if (mode := take_off()) is None:
+        # Within an op, `grad` and `jvp` count on the modes that they saw. Their tensors take a subclass's paths anyway.
+        if torch._C._functorch.peek_interpreter_stack() is not None or (mode := take_off()) is None:
             return run()
         try:
             return mode.run_whole(op, args, kwargs, run)
