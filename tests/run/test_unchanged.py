@@ -273,6 +273,25 @@ def lifted_ops_under_function_transforms():
 
 
 @program
+def pooling_without_a_gradient():
+    return F.max_pool1d(torch.randn(2, 9, 3).transpose(1, 2), 2).view(2, -1)
+
+
+@program
+def smoothed_loss_with_weights_and_padding():
+    logits, target = torch.randn(300, 7, requires_grad=True), torch.randint(7, (300,))
+    target[::3] = -100
+    losses = [F.cross_entropy(logits, target, torch.rand(7), label_smoothing=0.1) for _ in range(10)]
+    return losses, [torch.autograd.grad(loss, logits) for loss in losses]
+
+
+@program
+def binary_loss_in_mixed_precision():
+    logits = torch.randn(30, 7, dtype=torch.bfloat16, requires_grad=True)
+    return torch.autograd.grad(F.binary_cross_entropy_with_logits(logits, torch.rand(30, 7)), logits)
+
+
+@program
 def versions_and_views():
     x, model = torch.ones(4), net()
     torch._foreach_add_([x], 1)

@@ -27,6 +27,7 @@ LIFTED_OPS = (
 # The ops whose derivative takes another way under a mode, or leaves out a check. It matches their autograd nodes too.
 LIFTED_DERIVATIVES = re.compile(
     r"(aten\.)?_?((cum)?prod|ormqr|linalg_?(eig|svd|lstsq|det|slogdet|householder|matrix_?exp)"
+    r"|binary_?cross_?entropy_?with_?logits"
     r"|(masked_?fill_?|max|min)(backward1)?$|(nan)?median(backward0)?$)",
     re.IGNORECASE,
 )
@@ -55,6 +56,8 @@ def lift_composite_ops() -> Any:
     for op in map(_aten_op, ("matmul", "matmul.out")):
         for key in (_UNDER_A_MODE, _UNDER_TORCH_FUNC):
             _lift_at_times(library, op, key, _as_broadcast_bmm)
+    for name, differs in {"max_pool1d": _needs_no_indices, "cross_entropy_loss": _smooths_ignored_targets}.items():
+        _lift_at_times(library, _aten_op(name), _UNDER_A_MODE, partial(_whole_if, differs, _aten_op(name)))
     return library
 
 
@@ -62,7 +65,7 @@ def lift_composite_ops() -> Any:
 def lift_forward_derivatives() -> None:
     """Only for a program with dual tensors, since each of these kernels slows its op down."""
     for op in map(_aten_op, _LIFTED_TANGENTS):
-        _lift_at_times(lift_composite_ops(), op, _UNDER_A_MODE, partial(_within_a_dual_level, op))
+        _lift_at_times(lift_composite_ops(), op, _UNDER_A_MODE, partial(_whole_if, _within_a_dual_level, op))
 
 
 def _aten_op(name: str) -> Any:
@@ -70,9 +73,25 @@ def _aten_op(name: str) -> Any:
     return getattr(getattr(torch.ops.aten, packet), overload or "default")
 
 
-def _within_a_dual_level(op: Any, *args: Any) -> tuple[Any, Any] | None:
+def _whole_if(differs: Callable[..., bool], op: Any, *args: Any) -> tuple[Any, Any] | None:
     is_ordinary = all(_is_ordinary(it) for it in args if isinstance(it, torch.Tensor))
-    return (op, args) if torch.autograd.forward_ad._current_level >= 0 and is_ordinary else None
+    return (op, args) if is_ordinary and differs(*args) else None
+
+
+def _within_a_dual_level(*args: Any) -> bool:
+    return bool(torch.autograd.forward_ad._current_level >= 0)
+
+
+def _needs_no_indices(signal: Any, *options: Any) -> bool:
+    """Under a mode, pooling finds them all the same, and its result has other strides."""
+    return bool(signal.is_cpu and not (signal.requires_grad and torch.is_grad_enabled()))
+
+
+def _smooths_ignored_targets(
+    logits: Any, target: Any, weight: Any = None, reduction: int = 1, ignored: int = -100, smoothing: float = 0
+) -> bool:
+    """Under a mode, the sum of the targets' weights has zeros for the ignored ones, and rounds otherwise."""
+    return bool(smoothing and weight is not None and not target.is_meta and ignored in target)
 
 
 def _as_broadcast_bmm(left: Any, right: Any) -> tuple[Any, Any] | None:
