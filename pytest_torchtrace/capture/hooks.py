@@ -207,6 +207,7 @@ FEATURES = {
         patched(_OUTPUT_CODE, "CompiledFxGraph.__call__"),
         patched("torch", "UntypedStorage.resize_", "Tensor.__new__"),
         patched("torch.autograd", "_engine_run_backward"),
+        patched("torch.utils.checkpoint", "_CheckpointFrame.__init__"),
         patched("torch.distributed.distributed_c10d", "_update_default_pg"),
         patched("torch._dynamo.guards", "CheckFunctionManager.__init__", "get_tensor_guard_code_part", before=(2, 13)),
         patched("torch._dynamo.guards", "get_guard_fail_reason", before=(2, 13)),

@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.attention.flex_attention import flex_attention
 from torch.testing._internal.distributed.fake_pg import FakeStore
+from torch.utils.checkpoint import checkpoint
 
 from pytest_torchtrace import capture, load
 from pytest_torchtrace.capture import fake
@@ -202,6 +203,14 @@ def test_ops_that_arrive_whole_are_costed_by_what_they_do():
     attention = 2 * 2 * 2 * 4 * 4 * 8
     assert (linear, encoder) == (2 * 8 * 8 * 16, 2 * 8 * 8 * (4 * 8 + 2 * 16) + attention)
     assert (flex, chosen) == (attention, [512, 0])
+
+
+@pytest.mark.parametrize("last_op", [torch.sum, torch.max, torch.prod])
+def test_a_checkpoint_is_heard_twice_whichever_op_asks_for_it(last_op):
+    x = torch.randn(8, 8, requires_grad=True)
+    with capture() as trace:
+        checkpoint(lambda x: last_op((x @ x).sin()), x, use_reentrant=False).backward()
+    assert (trace.cost.flops, trace.notices) == (4 * 2 * 8**3, [])
 
 
 def test_an_op_without_a_formula_is_unknown():

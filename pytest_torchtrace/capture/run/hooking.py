@@ -80,6 +80,7 @@ def install(undo: ExitStack, before_rank_changes: Callable[[], None]) -> None:
         if torch.distributed.is_available():
             patches.wrap("_update_default_pg", update_default_group)
         when_imported(patches, "concurrent.futures.thread", lambda _: patches.wrap("_WorkItem.run", _watch_task))
+        when_imported(patches, "torch.utils.checkpoint", lambda _: _hook_checkpoints(patches))
         when_imported(patches, "torch._inductor.output_code", lambda _: _hook_inductor(patches))
         when_imported(patches, "torch._dynamo", lambda _: _hook_dynamo(patches))
 
@@ -95,6 +96,15 @@ def _around_compile() -> Iterator[None]:
     """Dynamo takes all modes off for each compile. A wrapper there would show in the stacks that it logs."""
     with _disable_current_modes() as modes, old_guards.compiling_without(modes), garbage.collecting_afterwards():
         yield
+
+
+def _hook_checkpoints(patches: Patches) -> None:
+    heard = hidden_from_dynamo(lifted_ops.recompute_with_the_mode, and_its_callees=False)
+
+    def begin(original: Original, frame: Any, recompute: Any, /, *args: Any) -> None:
+        original(frame, partial(heard, recompute), *args)
+
+    patches.wrap("_CheckpointFrame.__init__", begin)
 
 
 def _hook_inductor(patches: Patches) -> None:

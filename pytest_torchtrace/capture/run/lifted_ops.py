@@ -39,6 +39,8 @@ _LIFTED_TANGENTS = (
 )
 _UNDER_A_MODE = DispatchKey.PythonTLSSnapshot
 _UNDER_TORCH_FUNC = DispatchKey.FuncTorchDynamicLayerFrontMode  # `vmap` and `grad` switch the other key off.
+_LIFTED = "torchtrace_mode"  # Under this key, a lifted autograd node keeps the mode while it runs.
+_current_node = torch._C._current_autograd_node
 
 
 @cache
@@ -171,20 +173,32 @@ def unwrapped(values: Any) -> Any:
 
 def lift_nodes(roots: Iterable[Any], hear: Callable[[Any, Any, Any], None]) -> list[Any]:
     """Lifts the mode for the listed nodes of a backward, and has them heard whole. Gives the handles of its hooks."""
-    lifted: list[Mode | None] = []
 
     @hidden_from_dynamo
     def before(incoming: Any) -> None:
-        lifted.append(take_off())
+        _current_node().metadata[_LIFTED] = take_off()
 
     @hidden_from_dynamo
     def after(outgoing: Any, incoming: Any) -> None:
-        if (mode := lifted.pop()) is not None:
-            hear(torch._C._current_autograd_node(), incoming, outgoing)
+        if (mode := _current_node().metadata.pop(_LIFTED, None)) is not None:
+            hear(_current_node(), incoming, outgoing)
             put_on(mode)
 
     nodes = [node for node in _nodes_behind(roots) if LIFTED_DERIVATIVES.match(node.name())]
     return [handle for node in nodes for handle in (node.register_prehook(before), node.register_hook(after))]
+
+
+def recompute_with_the_mode(recompute: Callable[..., Any], /, *args: Any) -> Any:
+    """A checkpoint runs its forward again inside the first node that needs it, which may be a lifted one."""
+    __tracebackhide__ = True
+    node = _current_node()
+    if node is None or _LIFTED not in node.metadata:
+        return recompute(*args)
+    put_on(take_off() or node.metadata[_LIFTED])
+    try:
+        return recompute(*args)
+    finally:
+        take_off()
 
 
 def _nodes_behind(roots: Iterable[Any]) -> set[Any]:
