@@ -26,7 +26,10 @@ _AUTOGRAD_KERNELS = ("Autograd", "AutogradCPU", "AutogradCUDA")
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 _LAZY_VIEWS = (DispatchKey.Conjugate, DispatchKey.Negative)
-_TRANSFORMS = ("FuncTorchDynamicLayerFrontMode", "FuncTorchBatched", "FuncTorchVmapMode", "Functionalize", "ZeroTensor")
+_TRANSFORMS = (
+    *("FuncTorchDynamicLayerFrontMode", "FuncTorchDynamicLayerBackMode", "FuncTorchGradWrapper", "FuncTorchBatched"),
+    *("FuncTorchVmapMode", "Batched", "VmapMode", "Functionalize", "ZeroTensor"),
+)
 _BACKENDS = torch._C._dispatch_keyset_full_after(DispatchKey.BackendSelect)
 _FOR_ALL_BACKENDS = (DispatchKey.CompositeExplicitAutogradNonFunctional, DispatchKey.CompositeExplicitAutograd)
 _has_torch_function = torch.overrides.has_torch_function
