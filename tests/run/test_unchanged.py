@@ -415,6 +415,22 @@ def test_a_fault_in_the_meter_is_a_notice_and_leaves_the_figures_unknown(monkeyp
     assert trace.cost.flops is None
 
 
+def test_the_collection_after_a_compile_is_no_call_of_the_programs(monkeypatch):
+    calls = []
+    monkeypatch.setattr(gc, "collect", lambda generation=2: calls.append(generation))
+    with capture():
+        torch.compile(lambda x: x + 1, backend="eager")(torch.ones(2))
+    assert 2 not in calls  # Dynamo itself collects the younger generations.
+
+
+def test_ops_run_while_a_test_has_replaced_the_name_of_the_tensor_class(monkeypatch):
+    x = torch.ones(1, 2, 2)
+    with capture(), monkeypatch.context() as patch:
+        patch.setattr(torch, "Tensor", "not a class")
+        result = torch.cat([x, x]) @ x
+    assert result.sum() == 16
+
+
 def test_nothing_is_left_on_torchs_stack():
     with capture():
         torch.ones(1)

@@ -12,6 +12,7 @@ import sys
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from gc import collect, freeze, unfreeze  # A test may count its calls of these with a mock.
 from typing import Any
 
 from pytest_torchtrace.capture.patching import hidden_from_dynamo
@@ -24,14 +25,14 @@ def collecting_afterwards() -> Iterator[None]:
     """Everything older is frozen meanwhile. So each collection is quick, and frees only what the block made."""
     global _compiles_in_progress
     if not _compiles_in_progress:
-        gc.freeze()
+        freeze()
     _compiles_in_progress += 1
     try:
         yield
     finally:
         if _compiles_in_progress == 1:
-            gc.collect()
-            gc.unfreeze()
+            collect()
+            unfreeze()
         _compiles_in_progress -= 1
 
 

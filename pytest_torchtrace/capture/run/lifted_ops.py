@@ -12,7 +12,7 @@ from functools import cache, partial
 from typing import Any
 
 import torch
-from torch import DispatchKey
+from torch import DispatchKey, Tensor
 from torch._C import _len_torch_dispatch_stack
 
 from pytest_torchtrace.capture.patching import hidden_from_dynamo
@@ -76,7 +76,7 @@ def _aten_op(name: str) -> Any:
 
 
 def _whole_if(differs: Callable[..., bool], op: Any, *args: Any) -> tuple[Any, Any] | None:
-    is_ordinary = all(_is_ordinary(it) for it in args if isinstance(it, torch.Tensor))
+    is_ordinary = all(_is_ordinary(it) for it in args if isinstance(it, Tensor))
     return (op, args) if is_ordinary and differs(*args) else None
 
 
@@ -164,7 +164,7 @@ def unwrapped(values: Any) -> Any:
     """The tensors inside those of `vmap` and `grad`, which are still wrapped where the mode is lifted."""
     if isinstance(values, list | tuple):
         return [unwrapped(value) for value in values]
-    if not isinstance(values, torch.Tensor):
+    if not isinstance(values, Tensor):
         return values
     if torch._C._functorch.is_functorch_wrapped_tensor(values):
         return unwrapped(torch._C._functorch.get_unwrapped(values))
@@ -202,7 +202,7 @@ def recompute_with_the_mode(recompute: Callable[..., Any], /, *args: Any) -> Any
 
 
 def _nodes_behind(roots: Iterable[Any]) -> set[Any]:
-    waiting = [root.grad_fn if isinstance(root, torch.Tensor) else root.node for root in roots]
+    waiting = [root.grad_fn if isinstance(root, Tensor) else root.node for root in roots]
     found = set()
     while waiting:
         node = waiting.pop()

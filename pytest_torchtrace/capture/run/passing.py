@@ -14,7 +14,7 @@ from contextlib import ExitStack
 from typing import Any
 
 import torch
-from torch import DispatchKey
+from torch import DispatchKey, Tensor
 from torch._C import _dispatch_tls_set_dispatch_key_excluded as set_excluded
 
 from pytest_torchtrace.capture.run.lifted_ops import LIFTED_OPS
@@ -23,7 +23,7 @@ from pytest_torchtrace.trace import op_kinds
 _AUTOCAST = (DispatchKey.AutocastCPU, DispatchKey.AutocastCUDA)
 _AUTOGRAD = (DispatchKey.AutogradFunctionality, DispatchKey.AutogradOther, DispatchKey.ADInplaceOrView)
 _AUTOGRAD_KERNELS = ("Autograd", "AutogradCPU", "AutogradCUDA")
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_PLAIN = (Tensor, torch.nn.Parameter)
 _NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 _LAZY_VIEWS = (DispatchKey.Conjugate, DispatchKey.Negative)
 _TRANSFORMS = (
@@ -126,7 +126,7 @@ def _with_tensor_at(position: int, args: Any) -> Any:
 
 def tensor_arguments(args: Any) -> list[Any]:
     listed = (item for value in args for item in (value if type(value) is list else [value]))
-    return [item for item in listed if isinstance(item, torch.Tensor)]
+    return [item for item in listed if isinstance(item, Tensor)]
 
 
 class _InComposite(threading.local):
