@@ -303,6 +303,15 @@ def test_a_new_interpreter_is_heard_unless_it_is_killed(tmp_path, end, flops):
     assert trace.cost.flops == flops
 
 
+def test_a_forked_child_that_exits_at_once_is_heard():
+    with capture() as trace:
+        if not (child := os.fork()):
+            F.linear(torch.ones(2, 2), torch.ones(2, 2)) @ torch.ones(2, 2)
+            os._exit(status=3)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 3
+    assert (trace.cost.flops, trace.notices) == (32, [])
+
+
 def test_a_kept_log_has_the_same_run(tmp_path):
     case = models.mlp()
     with capture() as trace:

@@ -200,7 +200,7 @@ def _watch_task(original: Original, /, *args: Any) -> Any:
 
 
 def _log_at_exit() -> None:
-    def exit_now(original: Original, status: int, /) -> None:
+    def exit_now(original: Original, /, status: int) -> None:
         log()
         original(status)
 
