@@ -59,6 +59,16 @@ def with_tangents(op, sample):
         return [part for it in outputs if isinstance(it, torch.Tensor) for part in forward_ad.unpack_dual(it)]
 
 
+def under_jvp(op, sample):
+    """Only the first operand has a tangent, so torch makes up zeros for the others."""
+    sample = copied(sample)
+
+    def function(first):
+        return [it for it in tree_leaves(op(first, *sample.args, **sample.kwargs)) if torch.is_floating_point(it)]
+
+    return tree_leaves(torch.func.jvp(function, (sample.input,), (torch.randn_like(sample.input),)))
+
+
 def outcome(run, op, sample):
     """What `run` gives, or its error."""
     torch.default_generator.manual_seed(0)

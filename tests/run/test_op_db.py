@@ -8,7 +8,7 @@ from functools import partial
 
 import torch
 
-from tests.run.op_db import results, with_gradients, with_tangents
+from tests.run.op_db import results, under_jvp, with_gradients, with_tangents
 
 
 @contextmanager
@@ -22,6 +22,7 @@ CONDITIONS = {
     "no gradients": (torch.float32, results, nullcontext),
     "gradients of gradients, profiled": (torch.float32, partial(with_gradients, twice=True), torch.profiler.profile),
     "tangents": (torch.float32, with_tangents, nullcontext),
+    "torch.func": (torch.float32, under_jvp, nullcontext),
     "complex": (torch.complex64, with_gradients, nullcontext),
     "autocast": (torch.float32, with_gradients, lambda: torch.autocast("cpu")),
     "inference": (torch.float32, results, inference_with_autocast),
