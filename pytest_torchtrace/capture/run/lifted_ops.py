@@ -58,8 +58,9 @@ def lift_composite_ops() -> Any:
     for op in map(_aten_op, ("matmul", "matmul.out")):
         for key in (_UNDER_A_MODE, _UNDER_TORCH_FUNC):
             _lift_at_times(library, op, key, _as_broadcast_bmm)
-    for name, differs in {"max_pool1d": _needs_no_indices, "cross_entropy_loss": _smooths_ignored_targets}.items():
-        _lift_at_times(library, _aten_op(name), _UNDER_A_MODE, partial(_whole_if, differs, _aten_op(name)))
+    pool, loss = map(_aten_op, ("max_pool1d", "cross_entropy_loss"))
+    _lift_at_times(library, pool, _UNDER_A_MODE, partial(_whole_if, _needs_no_indices, pool))
+    _lift_at_times(library, loss, _UNDER_A_MODE, partial(_whole_if, _smooths_ignored_targets, loss))
     return library
 
 
