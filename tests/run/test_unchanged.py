@@ -251,7 +251,6 @@ def transforms_inside_a_custom_op():
         "gradient": torch.func.grad(lambda x: x.sin().sum()),
         "tangent": lambda x: torch.func.jvp(lambda x: x.sin() + x, (x,), (x,))[1],
         "jacobian": lambda x: torch.autograd.functional.jacobian(torch.sin, x, vectorize=True),
-        "functional": torch.func.functionalize(lambda x: x.clone().view(-1).add_(1)),
     }
     with torch.library._scoped_library("transforming_ops", "FRAGMENT") as library:
         for name, kernel in kernels.items():

@@ -28,7 +28,7 @@ _NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: t
 _LAZY_VIEWS = (DispatchKey.Conjugate, DispatchKey.Negative)
 _TRANSFORMS = (
     *("FuncTorchDynamicLayerFrontMode", "FuncTorchDynamicLayerBackMode", "FuncTorchGradWrapper", "FuncTorchBatched"),
-    *("FuncTorchVmapMode", "Batched", "VmapMode", "Functionalize", "ZeroTensor"),
+    *("FuncTorchVmapMode", "Batched", "VmapMode", "ZeroTensor"),
 )
 _BACKENDS = torch._C._dispatch_keyset_full_after(DispatchKey.BackendSelect)
 _FOR_ALL_BACKENDS = (DispatchKey.CompositeExplicitAutogradNonFunctional, DispatchKey.CompositeExplicitAutograd)
