@@ -226,7 +226,7 @@ FEATURES = {
         ),
         read("torch._C", "_should_allow_numbers_as_tensors", "_get_tracing_state", "_dispatch_key_parse"),
         read("torch._C", "_dispatch_keys", "_dispatch_tls_is_dispatch_key_excluded", "_is_torch_function_mode_enabled"),
-        read("torch._C", "_functorch.peek_interpreter_stack"),
+        read("torch._C", "_functorch.peek_interpreter_stack", "_functions.AccumulateGrad._input_metadata"),
         read("torch.autograd.profiler", "_is_profiler_enabled"),
         read("torch._guards", "_TLS"),
         read("torch.autograd.forward_ad", "_current_level"),

@@ -70,6 +70,16 @@ def test_a_collection_that_the_program_asks_for_frees_its_garbage():
     assert trace.cost.peak_bytes == 4096
 
 
+def test_the_backward_of_a_binary_loss_in_one_dtype_is_heard_with_its_temporaries():
+    def step():
+        logits, target = torch.randn(1000, requires_grad=True), torch.rand(1000)
+        nn.functional.binary_cross_entropy_with_logits(logits, target).backward()
+
+    with capture() as trace:
+        step()
+    assert trace.cost.memory.total >= 0.99 * truth.profiled_peaks(step)[0]  # On torch 2.16 a mode adds two more.
+
+
 def test_a_storage_that_is_resized_is_followed():
     with capture() as trace:
         first = KB * 2

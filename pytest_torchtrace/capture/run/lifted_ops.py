@@ -185,8 +185,15 @@ def lift_nodes(roots: Iterable[Any], hear: Callable[[Any, Any, Any], None]) -> l
             hear(_current_node(), incoming, outgoing)
             put_on(mode)
 
-    nodes = [node for node in _nodes_behind(roots) if LIFTED_DERIVATIVES.match(node.name())]
+    nodes = filter(_is_lifted, _nodes_behind(roots))
     return [handle for node in nodes for handle in (node.register_prehook(before), node.register_hook(after))]
+
+
+def _is_lifted(node: Any) -> bool:
+    if node.name() == "BinaryCrossEntropyWithLogitsBackward0":  # With one dtype it is exact, and best heard in full.
+        nodes = [node, *(following for following, _ in node.next_functions if following)]
+        return len({gradient.dtype for it in nodes for gradient in it._input_metadata}) > 1
+    return LIFTED_DERIVATIVES.match(node.name()) is not None
 
 
 def recompute_with_the_mode(recompute: Callable[..., Any], /, *args: Any) -> Any:
