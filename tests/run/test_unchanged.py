@@ -430,6 +430,18 @@ def test_ops_run_while_a_test_has_replaced_the_name_of_the_tensor_class(monkeypa
     assert result.sum() == 16
 
 
+@pytest.mark.parametrize("context", [torch.enable_grad, torch.inference_mode, lambda: torch.autocast("cpu")])
+def test_a_kernels_warning_is_filtered_by_the_module_that_ran_the_op(context):
+    def warnings_with(ignored):
+        with warnings.catch_warnings(record=True) as seen, capture(), context():
+            warnings.simplefilter("always")
+            warnings.filterwarnings("ignore", module=ignored)
+            torch.ones(1).std()
+        return [it for it in seen if "degrees of freedom" in str(it.message)]
+
+    assert (len(warnings_with("another")), len(warnings_with(__name__))) == (1, 0)
+
+
 def test_nothing_is_left_on_torchs_stack():
     with capture():
         torch.ones(1)

@@ -15,7 +15,7 @@ from pytest_torchtrace.capture.cost.op_by_op import OpKind, kind_of
 from pytest_torchtrace.capture.patching import hidden_from_dynamo
 from pytest_torchtrace.capture.run.lifted_ops import lift_forward_derivatives, unwrapped
 from pytest_torchtrace.capture.run.lifting import Mode, put_on, take_off
-from pytest_torchtrace.capture.run.passing import Route, tensor_arguments
+from pytest_torchtrace.capture.run.passing import CALLERS_GLOBALS, Route, tensor_arguments
 
 _COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
 _JIT_TRACER = torch._C._dispatch_key_parse("Tracer")
@@ -48,6 +48,11 @@ class Ear(Mode):
             return op(*args, **kwargs)
         if types and any(map(is_traceable_wrapper_subclass_type, types)):
             return NotImplemented  # The subclass goes first, and we hear what it does with the tensors that it holds.
+        try:
+            frame = sys._getframe(1)
+            CALLERS_GLOBALS["__name__"] = frame.f_globals.get("__name__", "<string>")
+        except ValueError:  # One of autograd's own threads.
+            frame = None
         is_free = False
         if route is None:
             result, is_free = self._run_higher_order(op, args, kwargs)
@@ -55,10 +60,6 @@ class Ear(Mode):
             return route.run(args, kwargs, functools.partial(self._heard, op._op_dk, _COMPOSITE))
         else:
             result = route.run(args, kwargs)
-        try:
-            frame = sys._getframe(1)
-        except ValueError:  # One of autograd's own threads.
-            frame = None
         self.listener.hear(frame, kind, args, kwargs, result, is_free=is_free)
         return result
 

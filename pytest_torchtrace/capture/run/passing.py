@@ -6,11 +6,13 @@ itself, which has been through all that. But it is wrong for the ops that its ke
 
 from __future__ import annotations
 
+import builtins
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -34,7 +36,19 @@ _BACKENDS = torch._C._dispatch_keyset_full_after(DispatchKey.BackendSelect)
 _FOR_ALL_BACKENDS = (DispatchKey.CompositeExplicitAutogradNonFunctional, DispatchKey.CompositeExplicitAutograd)
 _has_torch_function = torch.overrides.has_torch_function
 _has_function_mode = torch._C._is_torch_function_mode_enabled
+_Excluding, _VIEW_TRACKING = torch._C._SetExcludeDispatchKeyGuard, DispatchKey.ADInplaceOrView
 _profiler = torch.autograd.profiler
+
+
+def _call_here(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    __tracebackhide__ = True
+    return function(*args, **kwargs)
+
+
+# On torch 2.16 a kernel's warning comes from the frame that passed its op on. Python's filters go by the name of that
+# frame's module, so this function has globals of its own, where the ear puts the name of the module that ran the op.
+CALLERS_GLOBALS: dict[str, Any] = {"__builtins__": builtins}
+_call = FunctionType(_call_here.__code__, CALLERS_GLOBALS)
 
 
 class Route:
@@ -66,7 +80,6 @@ class Route:
             index for index, it in enumerate(op._schema.arguments) if str(it.type) == "Tensor" and not it.kwarg_only
         )
         self._tensor_positions = () if takes_numbers else tuple(tensors)
-        self._is_plain = not (self._autocast or self._tracks_views or self._keeps_autograd)
 
     def run(self, args: Any, kwargs: dict[str, Any], kernel: Callable[..., Any] | None = None) -> Any:
         """`kernel` runs in place of the op."""
@@ -80,26 +93,29 @@ class Route:
         has_torch_function = (
             _has_torch_function(tensor_arguments(args) if self._takes_lists else args) or _has_function_mode()
         )
-        if self._is_plain and kernel is None and not (is_profiled or has_torch_function):
-            return self._op._op(*args, **kwargs)
+        autocast = self._autocast and [key for key in _autocast_keys_that_were_on() if key in self._autocast]
+        if kernel is None and not (is_profiled or has_torch_function or autocast or self._keeps_autograd):
+            if not self._tracks_views:
+                return _call(self._op._op, args, kwargs)
+            with _Excluding(_VIEW_TRACKING, False):
+                return _call(self._op._op, args, kwargs)
         with ExitStack() as stack:
             if has_torch_function:  # It has seen the call already.
                 stack.enter_context(torch._C.DisableTorchFunction())
             if self._tracks_views:
-                stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(DispatchKey.ADInplaceOrView, False))
-            autocast = [key for key in _autocast_keys_that_were_on() if key in self._autocast]
+                stack.enter_context(_Excluding(_VIEW_TRACKING, False))
             for key in autocast:
-                stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
+                stack.enter_context(_Excluding(key, False))
             if kernel is not None:
                 stack.callback(setattr, _in_composite, "autocast", _in_composite.autocast)
                 _in_composite.autocast = autocast
-                return kernel(*args, **kwargs)
+                return _call(kernel, args, kwargs)
             # The profiler and autograd have seen the op already, and would take a new call of it for a second one.
             if (is_profiled or self._keeps_autograd) and (next_key := self._next_key(args, kwargs)):
                 for key in _that_were_on(_AUTOGRAD) if self._keeps_autograd else ():
-                    stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
-                return self._op._op_dk(next_key, *args, **kwargs)
-            return self._op(*args, **kwargs)
+                    stack.enter_context(_Excluding(key, False))
+                return _call(self._op._op_dk, (next_key, *args), kwargs)
+            return _call(self._op._op, args, kwargs)
 
     def _next_key(self, args: Any, kwargs: dict[str, Any]) -> Any:
         """That of the kernel which the dispatcher would call, if no mode is left and all tensors are plain."""
