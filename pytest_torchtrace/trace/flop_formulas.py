@@ -136,7 +136,7 @@ FORMULAS: dict[str, Formula] = {
     "aten._addmm_activation": _matmul_with_bias,
     "aten._grouped_mm": _grouped_matmul,
     "aten._scaled_grouped_mm": _grouped_matmul,
-    "aten.addbmm": _summed_matmuls,
+    **dict.fromkeys(("aten.addbmm", "aten.addbmm_"), _summed_matmuls),
     "aten.convolution": _convolution,
     "aten._convolution": _convolution,
     "aten.convolution_backward": _convolution_backward,

@@ -394,3 +394,34 @@ def test_the_run_is_the_same_cold_and_warm_with_and_without_a_build_and_on_fake_
         _, hollow = measure()
     assert (miss, hit) == ("miss", "hit")
     assert cold == warm == unbuilt == hollow
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_modules_keep_their_names_where_a_decorator_hides_self(backend):
+    def decorated(forward):
+        return lambda *args: forward(*args)
+
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body, self.head = torch.nn.Sequential(torch.nn.Linear(4, 4)), torch.nn.Linear(4, 2)
+
+        @decorated
+        def forward(self, x):
+            return self.head(self.body(x))
+
+    def flops_by_module(model):
+        with capture() as trace:
+            model(torch.ones(3, 4))
+        return {module.name: module.flops for module in trace.cost.by_module}
+
+    model = Net()
+    model.forward = torch.compile(model.forward, backend=backend)
+    assert flops_by_module(model) == flops_by_module(Net()) == {"Net": 144, "body": 96, "body.0": 96, "head": 48}
+
+
+def test_a_matmul_in_place_has_the_flops_of_the_plain_one():
+    total, batch = torch.ones(4, 4), torch.ones(3, 4, 4)
+    with capture() as trace:
+        total.addbmm_(batch, batch)
+    assert trace.cost.flops == 3 * 2 * 4**3

@@ -51,9 +51,19 @@ class Node:
             elif self._parent and words[0] == "self":
                 node = self.follow(((words, type),))
             elif node is not self or type != self.type:
-                node = self.root(type)
+                node = self._known_by_ending(words, type) or self.root(type)
             words_so_far = words
         return node
+
+    def _known_by_ending(self, words: tuple[str, ...], type: str) -> Node | None:
+        """A graph may reach this module by another name than `self`, such as a decorator's `args[0]`."""
+        for start in range(1, len(words)):
+            node: Node | None = self
+            for word in words[start:]:
+                node = node and node._children.get((word, False))
+            if node is not None and node.type == type:
+                return node
+        return None
 
 
 class Modules:
