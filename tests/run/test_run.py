@@ -425,3 +425,24 @@ def test_a_matmul_in_place_has_the_flops_of_the_plain_one():
     with capture() as trace:
         total.addbmm_(batch, batch)
     assert trace.cost.flops == 3 * 2 * 4**3
+
+
+def test_a_module_that_is_no_attribute_counts_in_the_module_that_calls_it():
+    stranger = torch.nn.Linear(4, 4)
+
+    class Block(torch.nn.Module):
+        def forward(self, x):
+            return stranger(x)
+
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.block = Block()
+
+        def forward(self, x):
+            return self.block(x)
+
+    for model in Net(), torch.compile(Net(), backend="aot_eager"):
+        with capture() as trace:
+            model(torch.ones(2, 4))
+        assert {it.name: it.flops for it in trace.cost.by_module} == {"Net": 64, "block": 64, "Linear": 64}

@@ -51,7 +51,7 @@ class Node:
             elif self._parent and words[0] == "self":
                 node = self.follow(((words, type),))
             elif node is not self or type != self.type:
-                node = self._known_by_ending(words, type) or self.root(type)
+                node = self._known_by_ending(words, type) or node.root(type)
             words_so_far = words
         return node
 
