@@ -446,6 +446,7 @@ FEATURES = {
         patched(_OUTPUT_GRAPH, "OutputGraph.call_user_compiler"),
         patched(_COMPILE_FX, "_compile_fx_inner"),
         read("torch._C", "_functorch.peek_interpreter_stack"),
+        read("torch", "Tensor._is_view", "Tensor._base"),
         read("torch.autograd.forward_ad", "_current_level"),
         read("torch.fx._symbolic_trace", "is_fx_symbolic_tracing"),
         read("torch.utils._pytree", "tree_map_only"),

@@ -80,6 +80,7 @@ def test_every_private_attribute_that_is_not_ours_is_in_the_table():
     known |= {"_replace", "_asdict", "_getframe", "_exit", "_Environ", "_Hash", "_lru_cache_wrapper"}  # Python's own.
     known |= {"_name_", "_current_frames"}
     known |= {"_id", "_nodeid"}  # A version of pytest has only one of the two.
+    known |= {"_tmp_path_factory"}  # One of pytest's plugins puts it on the config, and may be off.
     known |= {node.name for _, node in nodes(ast.FunctionDef)}
     known |= {node.target.id for _, node in nodes(ast.AnnAssign) if isinstance(node.target, ast.Name)}
     known |= {node.attr for _, node in nodes(ast.Attribute) if ast.unparse(node.value) in ("self", "cls")}

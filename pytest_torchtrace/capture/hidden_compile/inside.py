@@ -130,9 +130,9 @@ class _Calls:
         # No file is on the test side here, so each call of the model, and each backward pass, is one call of the run.
         hooking.start(TestSide(str(self._order.scratch), patterns=()), target.name if target else "")
         # The calls go on after an error, or its cure would seem to add their cost. torch allows one of these options.
-        torch._dynamo.config.suppress_errors = not torch._dynamo.config.fail_on_recompile_limit_hit
         try:
-            self._make(torch.compile(self._model, backend=self._order.backend))
+            with torch._dynamo.config.patch(suppress_errors=not torch._dynamo.config.fail_on_recompile_limit_hit):
+                self._make(torch.compile(self._model, backend=self._order.backend))
         except torch._dynamo.exc.TorchDynamoException as error:
             if not any(record.fields.get("fail_type") for record in capture.records):
                 return Answer(failure=_brief(error))
