@@ -1,4 +1,4 @@
-"""`--torchtrace-explain`, held against counts made by hand."""
+"""`--torchtrace-explain`, held against counts that follow from each program."""
 
 import re
 
@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import pytest_torchtrace
+from pytest_torchtrace.capture.versions import running_torch
 from pytest_torchtrace.cli import main
 from pytest_torchtrace.facts.views import Trace
 from pytest_torchtrace.report.explanation import explain, explanation_lines
@@ -182,6 +183,7 @@ def test_a_break_is_counted_although_dynamo_gives_up_on_a_caller_at_it(project):
     assert [size for title, size in found.items() if title.startswith("graph break in Inner.forward")] == [2]
 
 
+@pytest.mark.skipif(running_torch() < (2, 13), reason="this torch logs no record of the last attempt's break")
 def test_a_function_is_given_up_at_the_break_of_dynamos_last_attempt(project):
     project.write(
         "model.py",
