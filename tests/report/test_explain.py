@@ -272,12 +272,13 @@ def test_what_no_gpu_waits_for_in_a_run_is_no_sync(project):
                 return torch.nn.functional.one_hot(x.reshape(x.shape[0], -1), self.size)
         """
     test = """
-        import torch, model
+        import pytest, torch, model
 
         def test_built_again():
             for _ in range(3):
                 model.Net()(torch.arange(4))
 
+        @pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
         def test_traced():
             torch.jit.trace(model.Net(), torch.arange(4))
 
