@@ -5,7 +5,10 @@ import re
 
 import pytest
 
+from pytest_torchtrace.capture.gpu.forking import keep_autograd_forkable
 from tests.repositories import Git, isolate_git
+
+keep_autograd_forkable()  # As the plugin does after collection. These runs share a process with earlier tests.
 
 MODEL = """
 import torch
