@@ -93,14 +93,19 @@ def _breaks_in_metrics(compile: Compile) -> list[GraphBreak]:
     """A break that cannot be resumed from has no record on torch 2.9, and logs of 2024 have none at all."""
     metrics, place = compile.metrics, compile.code_place
     if metrics.get("fail_type") and compile.outcome == "skipped":
-        file, line = metrics.get("fail_user_frame_filename"), metrics.get("fail_user_frame_lineno")
-        if isinstance(file, str) and type(line) is int:
-            place = Place(file, line, place.function if place and place.file == file else "")
+        if failed := place_of_failure(compile):
+            place = Place(failed.file, failed.line, place.function if place and place.file == failed.file else "")
         return [describe_break(str(metrics.get("fail_reason")), [place] if place else [], compile.id)]
     reasons = metrics.get("restart_reasons")
     if "log_format_version" in metrics or not isinstance(reasons, list):
         return []
     return [describe_break(str(reason).strip("'"), [place] if place else [], compile.id) for reason in reasons]
+
+
+def place_of_failure(compile: Compile) -> Place | None:
+    """The line at which Dynamo gave up or raised, if torch has logged it."""
+    file, line = compile.metrics.get("fail_user_frame_filename"), compile.metrics.get("fail_user_frame_lineno")
+    return Place(file, line) if isinstance(file, str) and type(line) is int else None
 
 
 def error_of(compile: Compile) -> str:

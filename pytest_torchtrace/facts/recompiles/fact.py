@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from pytest_torchtrace.facts.breaks.reading import breaks_of, error_of
+from pytest_torchtrace.facts.breaks.reading import breaks_of, error_of, place_of_failure
 from pytest_torchtrace.facts.fact import Live, Sides, Stored, SummaryFact
 from pytest_torchtrace.facts.findings import Figure, Finding, Kind, plural, ratio
 from pytest_torchtrace.facts.guards.fact import GUARDS, INPUTS
@@ -20,7 +20,7 @@ from pytest_torchtrace.records import names
 from pytest_torchtrace.trace.arithmetic import rounded
 from pytest_torchtrace.trace.compiles import Compile, first_user_place
 from pytest_torchtrace.trace.noise import without_identities
-from pytest_torchtrace.trace.places import Place, is_framework
+from pytest_torchtrace.trace.places import is_framework
 from pytest_torchtrace.trace.sequences import group_by, without_partner
 from pytest_torchtrace.trace.sources import without_paths
 
@@ -224,11 +224,6 @@ def _with_causes(
     return kind.regression(title, details=(*details, *more), hint=hint, place=place, portable=True, sources=sources)
 
 
-def _place_of_error(frame: Compile) -> Place | None:
-    file, line = frame.metrics.get("fail_user_frame_filename"), frame.metrics.get("fail_user_frame_lineno")
-    return Place(file, line) if isinstance(file, str) and type(line) is int and not is_framework(file) else None
-
-
 def _fallbacks(
     name: str, kind: Kind, old: Sequence[str], new: Sequence[str], frames: Sequence[Compile]
 ) -> Iterator[Finding]:
@@ -236,7 +231,8 @@ def _fallbacks(
     added = tuple(Counter(new) - Counter(old))
     fallen = [one for one in frames if one.outcome == kind]
     place = next((found.place for one in fallen for found in breaks_of(one)), None)
-    place = place or next(filter(None, map(_place_of_error, fallen)), None) or first_user_place(fallen)
+    raised_at = (it for it in map(place_of_failure, fallen) if it and not is_framework(it.file))
+    place = place or next(raised_at, None) or first_user_place(fallen)
     if len(new) > len(old):
         hint = _SUPPRESSED if kind == ERROR else "a graph break in a loop or a try block drops the whole frame"
         yield kind.regression(f"{name} {what} and runs eagerly", details=added, hint=hint, place=place, portable=True)
